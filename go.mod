@@ -1,0 +1,3 @@
+module github.com/tiered-go/tiered
+
+go 1.26.0
