@@ -1,0 +1,197 @@
+package store
+
+import (
+	"encoding/json"
+	"time"
+)
+
+// RunID identifies a run.
+type RunID int64
+
+// State is the state of a run or a task. The numbers are stored.
+type State uint8
+
+// The states.
+const (
+	Waiting State = iota + 1
+	Running
+	Succeeded
+	Failed
+	Skipped
+	Canceled
+)
+
+var stateNames = [...]string{"", "waiting", "running", "succeeded", "failed", "skipped", "canceled"}
+
+// String returns the state as users see it, in the tiered_runs view too.
+func (s State) String() string { return stateNames[s] }
+
+// Ended reports whether the state is final.
+func (s State) Ended() bool { return s >= Succeeded }
+
+// Job is a declaration.
+type Job struct {
+	Name          string
+	MaxConcurrent int // 0 for no limit
+	MaxQueued     int
+	// Tasks and Spec are set for a Cluster only.
+	Tasks []string // the names
+	Spec  []byte   // the engine's description, for other nodes
+}
+
+// Run is a run without its tasks.
+type Run struct {
+	// These never change.
+	ID                 RunID
+	Job, Schedule, Key string
+	Params             []byte
+	Origin             *Origin // nil for the zero Origin
+	Time               int64   // the logical time
+	Nonce              [2]uint64
+	Parent             RunID // the run that dispatched it
+	Missed             int32 // slots dropped before it
+	Backfill           bool  // it goes behind other runs
+
+	State State
+	// Held keeps a waiting run for the node that added it, while that lives.
+	Held     bool
+	Canceled bool // its owner, or its next one, is to cancel it
+	Late     bool
+	Suspicion
+	Warnings          int32 // Optional tasks that failed
+	Epoch             int64
+	Due, NotBefore    int64
+	Started, Finished int64
+	Error             string
+	Node              string // in a cluster, where it runs or last ran
+}
+
+// Suspicion is what is known of a run's part in crashes.
+type Suspicion struct {
+	// Crashed is set by the store, with a new epoch, as it puts a Running run whose
+	// node died back in the queue. The other fields are the engine's.
+	Crashed bool
+	Turn    bool  // it has the suspects' turn
+	Crashes uint8 // in a row
+}
+
+// Origin is what few runs have. A store keeps it as JSON.
+type Origin struct {
+	Zone       string          `json:"zone,omitempty"` // of the logical time
+	Windowed   bool            `json:"windowed,omitempty"`
+	From       time.Time       `json:"from,omitzero"`     // of the window, if Windowed
+	Expires    int64           `json:"expires,omitempty"` // the slot is dropped if not begun by then
+	ParentTask string          `json:"parentTask,omitempty"`
+	Trace      string          `json:"trace,omitempty"`
+	Cause      json.RawMessage `json:"cause,omitempty"` // the status of the run that triggered it
+	On         uint8           `json:"on,omitempty"`    // which outcome did
+	Depth      int             `json:"depth,omitempty"` // triggers and dispatches above it
+	Wildcard   bool            `json:"wildcard,omitempty"`
+	// Fault is why the run must fail without running: an inbox row's bad parameters.
+	Fault string `json:"fault,omitempty"`
+}
+
+// Task is one task of a run.
+type Task struct {
+	N, Parent          int32 // N counts from 1 in the run; Parent is 0 unless it was forked
+	Name, Group        string
+	Tier               int
+	State              State
+	Attempts           int32
+	Started, Finished  int64
+	Result, Checkpoint []byte
+	Detail             *Detail // nil for the zero Detail
+}
+
+// Detail is what few tasks have. A store keeps it as JSON.
+type Detail struct {
+	After    []string `json:"after,omitempty"`
+	AfterAll bool     `json:"afterAll,omitempty"`
+	Optional bool     `json:"optional,omitempty"`
+	Always   bool     `json:"always,omitempty"`
+	Pool     string   `json:"pool,omitempty"`
+
+	Error    string    `json:"error,omitempty"`
+	Reason   string    `json:"reason,omitempty"`
+	Done     int64     `json:"done,omitempty"`
+	Total    int64     `json:"total,omitempty"`
+	Failures []Failure `json:"failures,omitempty"`
+	Logs     []LogLine `json:"logs,omitempty"`
+	Runs     []RunID   `json:"runs,omitempty"` // that it dispatched
+
+	RetryAt    int64 `json:"retryAt,omitempty"`
+	Spared     int32 `json:"spared,omitempty"` // attempts that used up no retry
+	Generation int32 `json:"generation,omitempty"`
+	Repairable bool  `json:"repairable,omitempty"` // it has a Repair
+	Unrepaired bool  `json:"unrepaired,omitempty"`
+	Repairs    int32 `json:"repairs,omitempty"` // tries that failed, since the last attempt
+	CutOff     bool  `json:"cutOff,omitempty"`
+	Final      bool  `json:"final,omitempty"` // no attempt follows the repair
+	Removed    bool  `json:"removed,omitempty"`
+
+	Window bool          `json:"window,omitempty"` // it holds its window
+	Pinned bool          `json:"pinned,omitempty"` // it succeeded once: Reads stay
+	Reads  []CursorValue `json:"reads,omitempty"`
+	Writes []CursorValue `json:"writes,omitempty"`
+}
+
+// Failure is one attempt that did not succeed.
+type Failure struct {
+	Attempt  int32  `json:"attempt"`
+	Started  int64  `json:"started"`
+	Finished int64  `json:"finished"`
+	Error    string `json:"error"`
+	Stack    string `json:"stack,omitempty"`
+}
+
+// LogLine is one line of a task's log.
+type LogLine struct {
+	Time    int64  `json:"time"`
+	Attempt int32  `json:"attempt"`
+	Level   int    `json:"level"`
+	Text    string `json:"text"`
+}
+
+// CursorValue is a cursor as a task read or set it.
+type CursorValue struct {
+	Key   []byte `json:"key"`
+	Value []byte `json:"value,omitempty"`
+}
+
+// Schedule is a schedule and how far it has got.
+type Schedule struct {
+	Name, Job string
+	Version   int64
+	Spec      *Spec
+	Declared  int64 // a hash of the declaration in code; 0 if added at run time
+	Paused    bool
+
+	Anchor int64 // the first slot of Every or Delay
+	Mark   int64 // every slot up to here has been fired or dropped
+	Last   int64 // the slot fired last
+	Fired  int64
+	Missed int64
+	Untold int64 // slots dropped since the last run
+
+	Run   RunID // its newest run, while that is unfinished
+	Ended int64 // when its newest run ended
+}
+
+// Spec is a schedule's settings. A store keeps it as JSON. An edit, unlike the
+// firing of a slot, changes Spec, Job, Declared or Paused.
+type Spec struct {
+	Cron         string          `json:"cron,omitempty"`
+	Every        time.Duration   `json:"every,omitempty"`
+	Delay        time.Duration   `json:"delay,omitempty"`
+	At           time.Time       `json:"at,omitzero"`
+	InitialDelay time.Duration   `json:"initialDelay,omitempty"`
+	Zone         string          `json:"zone,omitempty"`
+	Start        time.Time       `json:"start,omitzero"`
+	End          time.Time       `json:"end,omitzero"`
+	TotalRuns    int             `json:"totalRuns,omitempty"`
+	Params       json.RawMessage `json:"params,omitempty"`
+	CatchUp      bool            `json:"catchUp,omitempty"`
+	MaxLate      time.Duration   `json:"maxLate,omitempty"`
+	Overlap      uint8           `json:"overlap,omitempty"`
+	Jitter       time.Duration   `json:"jitter,omitempty"`
+}

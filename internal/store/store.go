@@ -1,0 +1,179 @@
+// Package store is the contract between the engine and what keeps its state: a
+// journal, a queue and an archive behind one idempotent Commit.
+//
+// The engine decides; a store checks guards, applies changes and answers reads.
+// Times are Unix nanoseconds, and 0 is "none". Job and schedule names are valid
+// UTF-8 without NUL, of at most 255 bytes; any other text may hold any bytes.
+package store
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+)
+
+// MaxValue is the largest size, in bytes, of a run's parameters or of one
+// result, checkpoint or cursor.
+const MaxValue = 1 << 20
+
+// Store keeps runs, schedules and cursors for one scheduler at a time. Reads may
+// come from any goroutine, beside a Commit, and see every Commit that has
+// returned. What a read returns is the caller's, except for byte slices and what
+// a record points to, which nobody changes.
+type Store interface {
+	// Attach gives the store to a scheduler, without I/O. It fails while another
+	// is attached. Commit and the reads work from then on.
+	Attach(Options) (Traits, error)
+	// Start begins the background work of a started scheduler: the inbox, pruning
+	// and, in a cluster, taking runs from the queue.
+	Start(ctx context.Context) error
+	// Drain ends the taking of new work, without waiting. It may come before Start.
+	Drain()
+	// Detach stops every goroutine that Attach and Start began, and frees the
+	// store for another scheduler. The runs that it still held become ordinary
+	// waiting runs. Reads go on working until the store is closed.
+	Detach()
+
+	// Commit applies the batch atomically, durably if the store is, and fills in
+	// its outputs. Calls do not overlap. After ErrUnsure the next call passes the
+	// same batch, unchanged: it takes effect once and gets the right outputs. After
+	// any other error nothing was written, and the batch's inputs are as they were.
+	Commit(ctx context.Context, b *Batch) error
+
+	// Run returns one run and, if asked, the rows of its tasks by rising N, as of
+	// one moment. A task that never began may have no row. ErrNotFound.
+	Run(ctx context.Context, id RunID, tasks bool) (Run, []Task, error)
+	// Runs returns up to f.Limit matching runs, by falling ID.
+	Runs(ctx context.Context, f Filter) ([]Run, error)
+	// Overdue returns up to limit unfinished runs of the job that are not marked
+	// Late, by rising Due.
+	Overdue(ctx context.Context, job string, limit int) ([]Run, error)
+	// Queues describes each job that is declared or has unfinished runs, by name.
+	Queues(ctx context.Context) ([]Queue, error)
+	// Cursor returns the cursor's value, or nil.
+	Cursor(ctx context.Context, job, key string) ([]byte, error)
+	// Schedules returns up to f.Limit matching schedules, by name in byte order.
+	Schedules(ctx context.Context, f ScheduleFilter) ([]Schedule, error)
+}
+
+// Cluster is what a store that several nodes share adds to Store.
+type Cluster interface {
+	// Nodes returns the nodes whose lease holds.
+	Nodes(ctx context.Context) ([]Node, error)
+	// Catalog returns the newest declaration of each job that a started node has
+	// had within the last day, so that triggers outlast a deploy.
+	Catalog(ctx context.Context) ([]Job, error)
+	// Permits records that this node uses p.Held slots of a pool, and grants it up
+	// to p.Want more, within the limit and rate over all live nodes. It may run
+	// beside Commit. If it grants fewer, retry says when to ask again at the latest.
+	Permits(ctx context.Context, p Permits) (granted int, retry time.Duration, err error)
+}
+
+// Options is what a scheduler tells its store.
+type Options struct {
+	// Runs and Age bound ended runs: Runs for each job's successes, and as many
+	// for its other ended runs. Never dropped: a job's newest run, a child of an
+	// unfinished run, cursors and schedules. On disk a key outlives its run, until
+	// Age after that ended.
+	Runs    int
+	Age     time.Duration
+	Workers int
+	Logger  *slog.Logger
+	// Notify reports what happened outside Commit. It takes the engine's lock, so
+	// call it with no lock of the store held, and never from within Commit.
+	Notify func(Notice)
+}
+
+// Traits is what a store tells its scheduler.
+type Traits struct {
+	// Durable stores get each task's row as it changes, from one goroutine that
+	// gathers batches. The others get a Snapshot when the run ends, and their
+	// Commit is called under the engine's lock: it must not block or fail.
+	Durable bool
+	Cluster Cluster // nil unless several nodes share the store
+}
+
+// Notice is news from outside this scheduler. Repeats do no harm.
+type Notice struct {
+	Ready     []string // jobs that may have a run to claim
+	Ended     []RunID  // runs that ended on another node
+	Canceled  []RunID  // runs of this node that another flagged as canceled
+	Lost      []RunID  // runs that this node must stop at once: its lease is going
+	Schedules []string // schedules that another node added, edited or removed
+	Pools     []string // pools in which another node freed a slot
+	Catalog   bool     // Cluster.Catalog has changed
+	// Poll says that Ready, Ended or Pools news may have been missed.
+	Poll bool
+	// AllSchedules says that Schedules news was missed.
+	AllSchedules bool
+}
+
+// Errors of a whole call.
+var (
+	ErrNotFound = errors.New("not found")
+	// ErrUnsure is wrapped by a Commit that may or may not have taken effect.
+	ErrUnsure = errors.New("the commit's outcome is unknown")
+	// ErrRefused is wrapped by a Commit that failed because of a value in it, and
+	// would again. The engine finds the change at fault by committing fewer.
+	ErrRefused = errors.New("the store refused a value")
+	// ErrClosed is wrapped by every call on a closed store.
+	ErrClosed = errors.New("the store is closed")
+)
+
+// Errors of one Change, which is then left out whole while the rest commit.
+var (
+	ErrStale = errors.New("changed by someone else")
+	ErrFull  = errors.New("the queue is full")
+	ErrHeld  = errors.New("held by another run")
+)
+
+// Filter selects runs. Zero fields match all.
+type Filter struct {
+	IDs                []RunID // at most 1,000
+	Job, Schedule, Key string
+	State              State
+	Parent             RunID
+	Late               bool
+	From, To           int64 // on Time, as [From, To)
+	Before             RunID
+	Limit              int // required
+}
+
+// ScheduleFilter selects schedules. Zero fields match all.
+type ScheduleFilter struct {
+	Names    []string // at most 1,000
+	Prefix   string
+	Contains string // in the name or the job, in any ASCII letter case
+	Job      string
+	After    string // only names above this
+	Limit    int    // required
+}
+
+// Queue sums up one job.
+type Queue struct {
+	Job              string
+	Waiting, Running int
+	Oldest           int64 // Due of the first waiting run whose time has come
+	LastSuccess      int64 // when a run last ended as Succeeded
+	Failing          bool  // a run has ended as Failed since then
+}
+
+// Node is one process of a cluster.
+type Node struct {
+	Name        string
+	Self        bool
+	Started     bool // it takes runs
+	Workers     int
+	Runs        int
+	Jobs        []string
+	Since, Seen int64
+}
+
+// Permits asks for slots of a pool that the whole cluster shares.
+type Permits struct {
+	Pool       string
+	Limit      int     // 0 for none
+	Rate       float64 // grants a second; 0 for none
+	Held, Want int
+}
