@@ -65,7 +65,7 @@ func (e *Expr) describeTimes() (text string, listed bool) {
 	}
 
 	perHour := len(minutes) * len(seconds)
-	few := perHour*len(hours) <= maxListed
+	few := perHour*len(hours) <= maxListed && (len(hours) <= 2 || periodOf(hours, 24) == 0)
 	switch step := stepOf(hours); {
 	case few, perHour == 1 && step == 0:
 		var clocks []string
@@ -77,7 +77,10 @@ func (e *Expr) describeTimes() (text string, listed bool) {
 			}
 		}
 		return "at " + list(clocks), true
+	case len(hours) == 1 && len(seconds) == 1 && stepOf(minutes) > 0:
+		return every(stepOf(minutes), "minute") + " " + between(hours[0], hours[0]), false
 	case perHour > 1:
+		return describeEachHour(hours, minutes, seconds, between), false
 	case periodOf(hours, 24) == 0:
 		return every(step, "hour") + " " + between(hours[0], e.hours.max()), false
 	case !onTheMinute:
@@ -87,7 +90,11 @@ func (e *Expr) describeTimes() (text string, listed bool) {
 	default:
 		return every(step, "hour"), false
 	}
+}
 
+// describeEachHour covers times that come more than once in an hour. The
+// function between gives the first and last of them in a stretch of hours.
+func describeEachHour(hours, minutes, seconds []int, between func(first, last int) string) string {
 	text, steady := describeWithinHour(minutes, seconds)
 	switch stretches := runs(hours); {
 	case len(hours) == 24 && steady:
@@ -104,17 +111,21 @@ func (e *Expr) describeTimes() (text string, listed bool) {
 	default:
 		text += " of " + labeled("hour", hours)
 	}
-	return text, false
+	return text
 }
 
 // describeWithinHour covers the second and minute, and reports whether they
 // keep one rhythm through the whole hour.
 func describeWithinHour(minutes, seconds []int) (text string, steady bool) {
-	if len(seconds) == 1 && seconds[0] == 0 {
-		if period := periodOf(minutes, 60); period > 0 {
-			return every(period, "minute"), true
-		}
+	switch period, onTheMinute := periodOf(minutes, 60), len(seconds) == 1 && seconds[0] == 0; {
+	case onTheMinute && period > 0:
+		return every(period, "minute"), true
+	case onTheMinute && isLongProgression(minutes):
+		return fmt.Sprintf("%s from minute %d to %d", every(stepOf(minutes), "minute"), minutes[0], minutes[len(minutes)-1]), false
+	case onTheMinute:
 		return "at " + labeled("minute", minutes), false
+	case len(seconds) == 1 && period > 0:
+		return every(period, "minute") + " at " + labeled("second", seconds), true
 	}
 	switch period := periodOf(seconds, 60); {
 	case period > 0 && len(minutes) == 60:
@@ -176,10 +187,13 @@ func (e *Expr) describeDays(afterList bool) string {
 
 func (r *dayRule) datePhrases() []string {
 	fromEnd := func(n int) string {
-		if n == 0 {
+		switch n {
+		case 0:
 			return "the last day"
+		case 1:
+			return "the day before the last day"
 		}
-		return "the " + ordinal(n+1) + "-to-last day"
+		return "the " + ordinal(n) + " day before the last day"
 	}
 	var parts []string
 	if dates := r.dates.values(); isLongProgression(dates) {

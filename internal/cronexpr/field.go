@@ -143,7 +143,7 @@ func (d dialect) readDate(r *dayRule, item string) error {
 	case !fromEnd:
 		date, err := dateField.value(base)
 		if err != nil {
-			return errors.New("W must follow one day from 1 to 31, as in 15W")
+			return errors.New("the letter W must follow one day from 1 to 31, as in 15W")
 		}
 		r.nearDates.add(date)
 		return nil
@@ -191,7 +191,7 @@ func (d dialect) readWeekday(r *dayRule, item string, alone bool) error {
 		r.weekdays.add(weekday(f.max))
 		return nil
 	case base == "":
-		return errors.New("L and # must follow a day, as in 5L or FRI#2")
+		return errors.New("an L or # must follow a day, as in 5L or FRI#2")
 	}
 
 	value, err := f.value(base)

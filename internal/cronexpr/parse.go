@@ -238,14 +238,24 @@ func readUnnamed(fields []string) (*Expr, error) {
 	var readings, fixes []string
 	for _, d := range distinct {
 		readings = append(readings, fmt.Sprintf("%q to %v", all[d].Describe(), d))
-		switch {
-		case d != robfig:
+		if d == robfig {
+			fixes = append(fixes, robfigFix(asRobfig, fields)+" for robfig/cron's meaning")
+		} else {
 			fixes = append(fixes, fmt.Sprintf("put %s in front for %v's meaning", d.prefix(), d))
-		case all[d].days.either:
-			fixes = append(fixes, "for robfig/cron's, use five fields or one schedule for each day field")
-		default:
-			fixes = append(fixes, "for robfig/cron's, list the days by name")
 		}
 	}
 	return nil, fmt.Errorf("ambiguous day of month or day of week: it means %s; %s", list(readings), strings.Join(fixes, ", or "))
+}
+
+// robfigFix says how to get robfig/cron's reading of six fields, which has no prefix.
+func robfigFix(reading *Expr, fields []string) string {
+	five, err := unix.read(fields[1:])
+	switch {
+	case err == nil && five.seconds == reading.seconds && five.days.same(&reading.days, reading.months):
+		return fmt.Sprintf("write %q", strings.Join(fields[1:], " "))
+	case reading.days.either:
+		return "use one schedule for each day field"
+	default:
+		return "list the days by name"
+	}
 }
