@@ -1,0 +1,72 @@
+package pgtest
+
+import (
+	"context"
+	"errors"
+	"os"
+	"sync"
+	"testing"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+)
+
+// shared is the server of one test binary, started on first use.
+var shared struct {
+	once    sync.Once
+	server  *Server
+	err     error
+	managed bool // Main will close it
+}
+
+// Main runs a package's tests, then stops the server that [Database] started. Call
+// it from TestMain.
+func Main(m *testing.M) {
+	shared.managed = true
+	m.Run()
+	if shared.server != nil {
+		shared.server.Close()
+	}
+}
+
+// Database returns the URL of an empty database that lasts as long as the test.
+// The package's TestMain must call [Main].
+func Database(t testing.TB) string {
+	t.Helper()
+	if !shared.managed {
+		t.Fatal("pgtest: call pgtest.Main from TestMain")
+	}
+	shared.once.Do(func() {
+		// Parallel tests each hold a few pools, and none of them crashes this server.
+		shared.server, shared.err = Start("max_connections=400", "fsync=off")
+	})
+	Require(t, shared.err)
+	dbURL, drop, err := shared.server.NewDatabase(t.Context())
+	Require(t, err)
+	t.Cleanup(func() {
+		if err := drop(); err != nil {
+			t.Error(err)
+		}
+	})
+	return dbURL
+}
+
+// Pool connects to a database until the test ends.
+func Pool(t testing.TB, dbURL string) *pgxpool.Pool {
+	t.Helper()
+	pool, err := pgxpool.New(context.WithoutCancel(t.Context()), dbURL)
+	Require(t, err)
+	t.Cleanup(pool.Close)
+	return pool
+}
+
+// Require ends the test on an error. A program that is not installed skips it,
+// except in CI.
+func Require(t testing.TB, err error) {
+	t.Helper()
+	if errors.Is(err, ErrNotInstalled) && os.Getenv("CI") == "" {
+		t.Skip(err)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+}
