@@ -1,0 +1,195 @@
+package memstore
+
+import (
+	"cmp"
+	"hash/maphash"
+	"iter"
+	"math"
+	"slices"
+
+	"github.com/tiered-go/tiered/internal/store"
+)
+
+// blockLen trades the number of objects that the collector visits against the
+// memory that one long-lived run keeps from it.
+const blockLen = 16
+
+// entry is a run's place in the store. It repeats what eviction needs of the
+// run, whose own memory has left the cache by then.
+type entry struct {
+	run        *store.Run     // nil in a free entry
+	tasks      store.Snapshot // the engine's, a rows, or nil
+	prev, next *entry
+	block      *block
+	at         [2]int32 // its position in a heap of each kind, plus one
+	job        int32
+	size       int32 // what it counts for in its shelf
+	offset     uint8 // in the block
+	state      store.State
+	keyed      bool
+	child      bool
+	delayed    bool // it is in queue.delayed
+	spared     bool // it is on no shelf, and goes when its protection does
+}
+
+func (e *entry) id() store.RunID { return e.block.first + store.RunID(e.offset) }
+
+func (e *entry) setState(st store.State) {
+	e.block.states[e.state]--
+	e.block.states[st]++
+	e.state, e.run.State = st, st
+}
+
+// block holds the runs of consecutive IDs, with a summary that lets a listing
+// pass it by. All but the counts may still tell of runs that have gone.
+type block struct {
+	first            store.RunID
+	at               int // in index.refs
+	live, shelved    uint8
+	states           [store.Canceled + 1]uint8
+	late             bool
+	jobs, tags       uint64 // one bit for each job; for each schedule and parent
+	minTime, maxTime int64
+	entries          [blockLen]entry
+}
+
+// index finds runs by ID. Its size follows the runs that it has now.
+type index struct {
+	refs  []ref // by rising ID
+	gaps  int   // refs whose block has gone
+	last  store.RunID
+	spare *block // the one emptied last, for reuse
+	seed  maphash.Seed
+}
+
+type ref struct {
+	first store.RunID
+	block *block
+}
+
+// add gives the run the next ID, and returns its entry, as Waiting.
+func (x *index) add(r *store.Run, j *job) *entry {
+	offset := uint64(x.last) % blockLen
+	x.last++
+	if offset == 0 {
+		x.grow()
+	}
+	// The last block cannot have gone: it holds some job's newest run.
+	b := x.refs[len(x.refs)-1].block
+	b.live++
+	b.states[store.Waiting]++
+	b.late = b.late || r.Late
+	b.jobs |= jobBit(j)
+	b.tags |= x.tags(r.Schedule, r.Parent)
+	b.minTime, b.maxTime = min(b.minTime, r.Time), max(b.maxTime, r.Time)
+
+	r.ID, r.State = x.last, store.Waiting
+	e := &b.entries[offset]
+	e.run, e.job, e.state = r, j.number, store.Waiting
+	e.keyed, e.child, e.spared = r.Key != "", r.Parent != 0, false
+	return e
+}
+
+func (x *index) grow() {
+	b := x.spare
+	if x.spare = nil; b == nil {
+		b = new(block)
+		for i := range b.entries {
+			b.entries[i].block, b.entries[i].offset = b, uint8(i)
+		}
+	}
+	b.first, b.at = x.last, len(x.refs)
+	b.late, b.jobs, b.tags = false, 0, 0
+	b.minTime, b.maxTime = math.MaxInt64, math.MinInt64
+	x.refs = append(x.refs, ref{b.first, b})
+}
+
+func jobBit(j *job) uint64 { return 1 << (j.number & 63) }
+
+func (x *index) tags(schedule string, parent store.RunID) (bits uint64) {
+	if schedule != "" {
+		bits = 1 << (maphash.String(x.seed, schedule) & 63)
+	}
+	if parent != 0 {
+		bits |= 1 << (parent & 63)
+	}
+	return bits
+}
+
+// remove frees an entry that is in no list or heap.
+func (x *index) remove(e *entry) {
+	b := e.block
+	e.run, e.tasks = nil, nil
+	b.states[e.state]--
+	if b.live--; b.live > 0 {
+		return
+	}
+	x.refs[b.at].block, x.spare = nil, b
+	if x.gaps++; x.gaps > len(x.refs)/2 {
+		x.refs = shrink(slices.DeleteFunc(x.refs, func(r ref) bool { return r.block == nil }))
+		x.gaps = 0
+		for i, r := range x.refs {
+			r.block.at = i
+		}
+	}
+}
+
+// find returns the run's entry, or nil.
+func (x *index) find(id store.RunID) *entry {
+	if id < 1 || id > x.last {
+		return nil
+	}
+	offset := uint64(id-1) % blockLen
+	first := id - store.RunID(offset)
+	// Recent blocks are all there, so counting back from the end mostly finds it.
+	i := len(x.refs) - 1 - int(uint64(x.last-first)/blockLen)
+	if i < 0 || x.refs[i].first != first {
+		var ok bool
+		if i, ok = x.search(first); !ok {
+			return nil
+		}
+	}
+	if b := x.refs[i].block; b != nil && b.entries[offset].run != nil {
+		return &b.entries[offset]
+	}
+	return nil
+}
+
+func (x *index) search(first store.RunID) (int, bool) {
+	return slices.BinarySearchFunc(x.refs, first, func(r ref, id store.RunID) int { return cmp.Compare(r.first, id) })
+}
+
+// candidates yields, by falling ID, the entries of the blocks that may hold a
+// match for f. j is the filter's job, if it names one.
+func (x *index) candidates(f *store.Filter, j *job) iter.Seq[*entry] {
+	return func(yield func(*entry) bool) {
+		end, jobs, tags := len(x.refs), uint64(0), x.tags(f.Schedule, f.Parent)
+		if f.Before != 0 {
+			end, _ = x.search(f.Before)
+		}
+		if j != nil {
+			jobs = jobBit(j)
+		}
+		for _, r := range slices.Backward(x.refs[:end]) {
+			b := r.block
+			if b == nil || b.jobs&jobs != jobs || b.tags&tags != tags || f.Late && !b.late ||
+				f.State != 0 && b.states[f.State] == 0 ||
+				f.From != 0 && b.maxTime < f.From || f.To != 0 && b.minTime >= f.To {
+				continue
+			}
+			for i := blockLen - 1; i >= 0; i-- {
+				if e := &b.entries[i]; e.run != nil && !yield(e) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// shrink gives back the memory of a slice that was once far longer.
+func shrink[T any](s []T) []T {
+	if cap(s) > 64 && len(s) < cap(s)/8 {
+		return append(make([]T, 0, 2*len(s)), s...)
+	}
+	return s
+}

@@ -1,0 +1,169 @@
+package memstore
+
+import (
+	"cmp"
+	"context"
+	"iter"
+	"slices"
+	"time"
+
+	"github.com/tiered-go/tiered/internal/store"
+)
+
+// lockFresh locks the store for a read that must not see runs past their age,
+// however long ago the last commit was.
+func (s *Store) lockFresh() {
+	now := time.Now().UnixNano()
+	s.mu.Lock()
+	s.expire(now)
+}
+
+// Run implements store.Store.
+func (s *Store) Run(_ context.Context, id store.RunID, tasks bool) (store.Run, []store.Task, error) {
+	s.lockFresh()
+	e := s.index.find(id)
+	if e == nil {
+		s.mu.Unlock()
+		return store.Run{}, nil, store.ErrNotFound
+	}
+	run, snapshot := *e.run, e.tasks
+	if _, changing := snapshot.(rows); changing {
+		defer s.mu.Unlock()
+	} else {
+		s.mu.Unlock() // a Snapshot may take long to expand, and needs no lock
+	}
+	if !tasks || snapshot == nil {
+		return run, nil, nil
+	}
+	return run, snapshot.Tasks(), nil
+}
+
+// Snapshot implements store.Keeper.
+func (s *Store) Snapshot(id store.RunID) store.Snapshot {
+	s.lockFresh()
+	defer s.mu.Unlock()
+	if e := s.index.find(id); e != nil {
+		if _, ours := e.tasks.(rows); !ours {
+			return e.tasks
+		}
+	}
+	return nil
+}
+
+// Runs implements store.Store.
+func (s *Store) Runs(_ context.Context, f store.Filter) ([]store.Run, error) {
+	s.lockFresh()
+	defer s.mu.Unlock()
+	j := s.byName[f.Job]
+	if f.Job != "" && j == nil || f.State > store.Canceled || f.Limit <= 0 {
+		return nil, nil
+	}
+	var runs []store.Run
+	for e := range s.candidates(&f, j) {
+		if (j == nil || e.job == j.number) && (f.State == 0 || e.state == f.State) && matches(&f, e.run) {
+			if runs = append(runs, *e.run); len(runs) == f.Limit {
+				break
+			}
+		}
+	}
+	return runs, nil
+}
+
+// candidates yields, by falling ID, entries among which are all that match f.
+func (s *Store) candidates(f *store.Filter, j *job) iter.Seq[*entry] {
+	var ids []store.RunID
+	switch {
+	case len(f.IDs) > 0:
+		ids = slices.Clone(f.IDs)
+	case f.Key == "":
+		return s.index.candidates(f, j)
+	case j != nil:
+		ids = append(ids, j.keys[f.Key])
+	default:
+		for _, j := range s.jobs {
+			if id, ok := j.keys[f.Key]; ok {
+				ids = append(ids, id)
+			}
+		}
+	}
+	slices.Sort(ids)
+	return func(yield func(*entry) bool) {
+		for _, id := range slices.Backward(slices.Compact(ids)) {
+			if e := s.index.find(id); e != nil && !yield(e) {
+				return
+			}
+		}
+	}
+}
+
+// matches checks the parts of a filter that an entry alone cannot answer.
+func matches(f *store.Filter, r *store.Run) bool {
+	return (f.Before == 0 || r.ID < f.Before) &&
+		(f.Schedule == "" || r.Schedule == f.Schedule) &&
+		(f.Key == "" || r.Key == f.Key) &&
+		(f.Parent == 0 || r.Parent == f.Parent) &&
+		(!f.Late || r.Late) &&
+		(f.From == 0 || r.Time >= f.From) &&
+		(f.To == 0 || r.Time < f.To)
+}
+
+// Overdue implements store.Store. Its first call for a job begins an order by
+// Due, which the jobs that are never asked about do not pay for.
+func (s *Store) Overdue(_ context.Context, job string, limit int) ([]store.Run, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	j := s.byName[job]
+	if j == nil {
+		return nil, nil
+	}
+	if j.due == nil {
+		j.due = &heap{kind: dueHeap}
+		j.unfinished(j.watch)
+	}
+	var runs []store.Run
+	var taken []*entry
+	for len(runs) < limit && len(j.due.items) > 0 {
+		e := j.due.items[0].entry
+		j.unwatch(e)
+		runs, taken = append(runs, *e.run), append(taken, e)
+	}
+	for _, e := range taken {
+		j.watch(e)
+	}
+	return runs, nil
+}
+
+// Queues implements store.Store.
+func (s *Store) Queues(context.Context) ([]store.Queue, error) {
+	now := time.Now().UnixNano()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var queues []store.Queue
+	for _, j := range s.jobs {
+		q := &j.queue
+		if !j.declared && q.len+j.running.len == 0 {
+			continue
+		}
+		sum := store.Queue{Job: j.name, Waiting: q.len, Running: j.running.len, LastSuccess: j.lastSuccess, Failing: j.failing}
+		q.admit(now)
+		var first *entry
+		for _, e := range [...]*entry{q.held.first(), q.live.first(), q.backfill.first()} {
+			if e != nil && (first == nil || e.id() < first.id()) {
+				first, sum.Oldest = e, e.run.Due
+			}
+		}
+		queues = append(queues, sum)
+	}
+	slices.SortFunc(queues, func(a, b store.Queue) int { return cmp.Compare(a.Job, b.Job) })
+	return queues, nil
+}
+
+// Cursor implements store.Store.
+func (s *Store) Cursor(_ context.Context, job, key string) ([]byte, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if j := s.byName[job]; j != nil {
+		return j.cursors[key].value, nil
+	}
+	return nil, nil
+}

@@ -1,0 +1,78 @@
+package memstore
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"unsafe"
+
+	"github.com/tiered-go/tiered/internal/store"
+)
+
+// rows is the tasks of a run that were written one by one, by N. It takes the
+// place of a Snapshot in an entry, which spares every other run a field.
+type rows map[int32]*store.Task
+
+// rows returns the run's tasks in a form that can change.
+func (e *entry) rows() rows {
+	r, ok := e.tasks.(rows)
+	if !ok {
+		r = rows{}
+		if e.tasks != nil {
+			r.write(nil, e.tasks.Tasks())
+		}
+		e.tasks = r
+	}
+	return r
+}
+
+func (r rows) write(drop []int32, tasks []store.Task) {
+	for _, n := range drop {
+		delete(r, n)
+	}
+	for _, t := range tasks {
+		r[t.N] = &t
+	}
+}
+
+func (r rows) Tasks() []store.Task {
+	tasks := make([]store.Task, 0, len(r))
+	for _, t := range slices.SortedFunc(maps.Values(r), func(a, b *store.Task) int { return cmp.Compare(a.N, b.N) }) {
+		tasks = append(tasks, *t)
+	}
+	return tasks
+}
+
+func (r rows) Err() error { return nil }
+
+func (r rows) Size() int {
+	const mapCost, slotCost = 192, 40
+	n := mapCost
+	for _, t := range r {
+		n += slotCost + int(unsafe.Sizeof(*t)) + len(t.Name) + len(t.Group) + cap(t.Result) + cap(t.Checkpoint)
+		if t.Detail != nil {
+			n += detailSize(t.Detail)
+		}
+	}
+	return n
+}
+
+func detailSize(d *store.Detail) int {
+	cursor := func(c store.CursorValue) int { return cap(c.Key) + cap(c.Value) }
+	return int(unsafe.Sizeof(*d)) + len(d.Pool) + len(d.Error) + len(d.Reason) +
+		sliceSize(d.After, func(s string) int { return len(s) }) +
+		sliceSize(d.Failures, func(f store.Failure) int { return len(f.Error) + len(f.Stack) }) +
+		sliceSize(d.Logs, func(l store.LogLine) int { return len(l.Text) }) +
+		sliceSize(d.Runs, func(store.RunID) int { return 0 }) +
+		sliceSize(d.Reads, cursor) + sliceSize(d.Writes, cursor)
+}
+
+// sliceSize returns the size of the slice's array and of what its elements point to.
+func sliceSize[T any](s []T, behind func(T) int) int {
+	var zero T
+	n := cap(s) * int(unsafe.Sizeof(zero))
+	for _, v := range s {
+		n += behind(v)
+	}
+	return n
+}

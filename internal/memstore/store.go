@@ -1,0 +1,152 @@
+// Package memstore keeps a scheduler's state in memory.
+//
+// Every run of a scheduler without a database passes through two commits here,
+// so in a steady state they allocate nothing, look nothing up in a map, and do
+// not touch the memory of the old run that they evict.
+package memstore
+
+import (
+	"context"
+	"errors"
+	"hash/maphash"
+	"math"
+	"sync"
+
+	"github.com/tiered-go/tiered/internal/store"
+)
+
+// Store implements store.Store and store.Keeper. It starts no goroutine.
+type Store struct {
+	durable bool
+
+	mu        sync.Mutex
+	attached  bool
+	index     index
+	history   history
+	schedules schedules
+	jobs      []*job // by entry.job
+	byName    map[string]*job
+	recent    *job // looked up last
+}
+
+// job is all that the store has under one job's name.
+type job struct {
+	name          string
+	number        int32
+	declared      bool
+	maxConcurrent int
+
+	queue   queue
+	running list
+	due     *heap // unfinished runs that are not late; nil until Overdue wants it
+	newest  *entry
+
+	successes, others shelf
+	lastSuccess       int64
+	failing           bool
+
+	keys    map[string]store.RunID
+	cursors map[string]cursor
+}
+
+type cursor struct {
+	value  []byte
+	rank   int64
+	holder store.RunID
+}
+
+// New returns an empty store that is not durable.
+func New() *Store {
+	return &Store{
+		index:     index{seed: maphash.MakeSeed()},
+		history:   history{oldest: math.MaxInt64},
+		schedules: schedules{byName: map[string]*schedule{}},
+		byName:    map[string]*job{},
+	}
+}
+
+// NewDurable returns an empty store that stands in for a database in tests: it
+// reports that it is durable, and shares no run with its scheduler.
+func NewDurable() *Store {
+	s := New()
+	s.durable = true
+	return s
+}
+
+// Attach implements store.Store.
+func (s *Store) Attach(o store.Options) (store.Traits, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.attached {
+		return store.Traits{}, errors.New("the store belongs to another scheduler; shut that one down first")
+	}
+	s.attached = true
+	s.history.runs, s.history.age = o.Runs, int64(o.Age)
+	s.requeueRunning()
+	for _, j := range s.jobs {
+		j.declared = false
+	}
+	return store.Traits{Durable: s.durable}, nil
+}
+
+// Start implements store.Store. There is no background work.
+func (s *Store) Start(context.Context) error { return nil }
+
+// Drain implements store.Store. Work is only ever taken by a claim.
+func (s *Store) Drain() {}
+
+// Detach implements store.Store.
+func (s *Store) Detach() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.detach()
+}
+
+// Crash acts as the death of the scheduler's process: the store is free for
+// another, and the running runs wait again, as Crashed, under a new epoch. The
+// caller must keep the dead scheduler's later calls away from the store.
+func (s *Store) Crash() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.detach()
+	s.requeueRunning()
+}
+
+func (s *Store) detach() {
+	s.attached = false
+	for _, j := range s.jobs {
+		j.queue.unhold()
+	}
+}
+
+func (s *Store) requeueRunning() {
+	for _, j := range s.jobs {
+		for j.running.head != nil {
+			e := j.running.head
+			e.run.Crashed = true
+			j.release(e, 0)
+		}
+	}
+}
+
+// job returns the named job, which it adds if need be.
+func (s *Store) job(name string) *job {
+	if j := s.recent; j != nil && j.name == name {
+		return j
+	}
+	j := s.byName[name]
+	if j == nil {
+		j = &job{name: name, number: int32(len(s.jobs))}
+		s.jobs = append(s.jobs, j)
+		s.byName[name] = j
+		s.history.open(&j.successes, j)
+		s.history.open(&j.others, j)
+	}
+	s.recent = j
+	return j
+}
+
+func (s *Store) unfinished(id store.RunID) bool {
+	e := s.index.find(id)
+	return e != nil && !e.state.Ended()
+}
