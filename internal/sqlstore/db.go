@@ -1,0 +1,120 @@
+// Package sqlstore implements the store contract in SQL that SQLite and PostgreSQL
+// both accept.
+//
+// A write loads the rows that it touches, decides in Go, and writes each table's
+// changes as one set. Where several nodes share the database, it first locks the
+// rows of the jobs concerned, by name, then runs, by ID, then schedules. A job's
+// lock covers its counts, keys, cursors and inbox rows.
+package sqlstore
+
+import (
+	"context"
+
+	"github.com/tiered-go/tiered/internal/store"
+)
+
+// DB runs transactions. Both methods call fn once, flush what it left queued, and
+// commit unless fn or a statement failed.
+type DB interface {
+	// Read gives fn one consistent view of the database.
+	Read(ctx context.Context, fn func(Tx) error) error
+	// Write wraps store.ErrUnsure if the commit may have taken effect, and
+	// store.ErrRefused if a value was at fault.
+	Write(ctx context.Context, fn func(Tx) error) error
+}
+
+// Tx runs statements in order, at once or as late as the next Flush, so that a
+// transaction that never flushes takes one round trip. After a statement fails the
+// rest do nothing. Every table's name starts with "tiered_", no other word in a
+// statement does, and columns are qualified by alias only, so a schema can be put
+// before that prefix.
+//
+// A value is nil, an int64, a string, a Raw or a non-nil []byte. The Tx may keep
+// the values until it has flushed. row may be nil, and must not use the Tx.
+type Tx interface {
+	// Query runs a statement whose parameters are $1, $2 and so on.
+	Query(sql string, row func(Row), args ...any)
+	// Bulk runs a statement in which RowsToken stands for a query that yields the
+	// given rows. types has a letter for each column: i for int64, t for string,
+	// b for []byte or Raw. values holds the rows one after another, at least one.
+	// The rows may be split over several executions.
+	Bulk(sql, types string, values []any, row func(Row))
+	// Flush returns when all statements so far have run, with the first error.
+	Flush() error
+	// RunIDs reserves n run IDs and reports them in rising order, by the next Flush.
+	RunIDs(n int, id func(store.RunID))
+}
+
+// RowsToken marks the place of the rows in a statement given to Tx.Bulk.
+const RowsToken = "{rows}"
+
+// Raw is text that may hold any bytes. It goes in columns of type Dialect.Raw.
+type Raw string
+
+// Row is one row of a result, valid during the call that it is passed to. What its
+// methods return may be kept. NULL reads as 0, "" or nil; Text and Bytes read any
+// column that is not a number.
+type Row interface {
+	Int(column int) int64
+	Text(column int) string
+	Bytes(column int) []byte
+}
+
+// Dialect is the words in which the databases differ.
+type Dialect struct {
+	// Column types: a run's ID as primary key, a name that sorts by its bytes, Raw
+	// text, and bytes.
+	ID, Name, Raw, Bytes string
+	// Like matches a pattern in any ASCII letter case, on a column of type Name.
+	Like string
+	// RowID says that every index ends in its table's integer key without being
+	// told to, and that queries name their index because the planner has no statistics.
+	RowID bool
+	// InboxJob is an indexed expression for the job column of tiered_inbox without
+	// the blanks around it. InboxID is the column that orders and identifies its rows.
+	InboxJob, InboxID string
+}
+
+// Shared is what a database with several nodes adds. Its queue, not the table of
+// runs, then says which waiting runs a node may claim, held ones aside.
+type Shared interface {
+	// Offers returns, best first, up to limit runs of the job that the queue has
+	// handed to this node. It must not block. They stay on offer until Committed
+	// lists them as moved or void.
+	Offers(job string, limit int) []Offer
+	// Writing is called as the last step of each write transaction that has
+	// effects, with its statements queued but maybe not flushed.
+	Writing(ctx context.Context, tx Tx, e *Effects) error
+	// Committed is called once when such a transaction is known to have committed,
+	// which may be within Store.Commit.
+	Committed(e *Effects)
+}
+
+// Offer is a waiting run as the queue knows it.
+type Offer struct {
+	Run   store.RunID
+	Epoch int64
+}
+
+// Effects is what a transaction did that a queue or another node may need to know.
+type Effects struct {
+	Jobs      []store.Job // declared
+	Moves     []Move      // one for each run that was added, changed epoch, or ceased to be held
+	Void      []Offer     // offers whose run is gone, or no longer waits at that epoch
+	Canceled  []Place     // running runs newly flagged as canceled
+	Schedules []string    // added, edited or removed
+}
+
+// Move is a run before and after a transaction. From is zero for a new run, which
+// may already be Running in To if the same batch claimed it.
+type Move struct{ From, To Place }
+
+// Place is where a run stands.
+type Place struct {
+	Run            store.RunID
+	Job, Node      string
+	State          store.State
+	Epoch          int64
+	NotBefore      int64
+	Held, Backfill bool
+}

@@ -1,0 +1,149 @@
+package sqlstore
+
+import (
+	"strings"
+
+	"github.com/tiered-go/tiered/internal/store"
+)
+
+// Format1 returns the statements that create the tables of the first format. Each
+// database adds the table tiered_inbox, the view tiered_runs, an index that finds
+// a run by its key, and its source of run IDs.
+func (d Dialect) Format1() string {
+	id := ", id"
+	if d.RowID {
+		id = ""
+	}
+	return strings.NewReplacer("{id}", d.ID, "{name}", d.Name, "{raw}", d.Raw, "{bytes}", d.Bytes, "{, id}", id).Replace(format1)
+}
+
+const format1 = `
+CREATE TABLE tiered_counter (name {name} PRIMARY KEY, value BIGINT NOT NULL);
+
+CREATE TABLE tiered_job (
+	name         {name} PRIMARY KEY,
+	waiting      BIGINT NOT NULL DEFAULT 0,
+	running      BIGINT NOT NULL DEFAULT 0,
+	succeeded    BIGINT NOT NULL DEFAULT 0,
+	unsuccessful BIGINT NOT NULL DEFAULT 0,
+	newest       BIGINT NOT NULL DEFAULT 0,
+	last_success BIGINT NOT NULL DEFAULT 0,
+	failing      BIGINT NOT NULL DEFAULT 0
+);
+
+CREATE TABLE tiered_run (
+	id         {id},
+	job        {name} NOT NULL,
+	stage      BIGINT NOT NULL,
+	epoch      BIGINT NOT NULL,
+	flags      BIGINT NOT NULL,
+	late       BIGINT NOT NULL,
+	due        BIGINT NOT NULL,
+	not_before BIGINT NOT NULL,
+	started    BIGINT NOT NULL,
+	finished   BIGINT,
+	node       {name},
+	schedule   {name},
+	parent     BIGINT,
+	time       BIGINT NOT NULL,
+	nonce1     BIGINT NOT NULL,
+	nonce2     BIGINT NOT NULL,
+	missed     BIGINT NOT NULL,
+	warnings   BIGINT NOT NULL DEFAULT 0,
+	key        {raw},
+	error      {raw},
+	origin     {bytes},
+	params     {bytes}
+);
+CREATE INDEX ix_tiered_run_job ON tiered_run (job, stage{, id});
+CREATE INDEX ix_tiered_run_time ON tiered_run ((id / 4096), time);
+CREATE INDEX ix_tiered_run_due ON tiered_run (job, due{, id}) WHERE finished IS NULL AND late = 0;
+CREATE INDEX ix_tiered_run_ended ON tiered_run (job, (stage = 6), finished{, id}) WHERE finished IS NOT NULL;
+CREATE INDEX ix_tiered_run_delayed ON tiered_run (job, not_before{, id}) WHERE stage = 4;
+CREATE INDEX ix_tiered_run_late ON tiered_run (job, stage{, id}) WHERE late = 1;
+CREATE INDEX ix_tiered_run_schedule ON tiered_run (schedule, stage{, id}) WHERE schedule IS NOT NULL;
+CREATE INDEX ix_tiered_run_parent ON tiered_run (parent, stage{, id}) WHERE parent IS NOT NULL;
+
+CREATE TABLE tiered_task (
+	run        BIGINT NOT NULL,
+	n          BIGINT NOT NULL,
+	parent     BIGINT NOT NULL,
+	tier       BIGINT NOT NULL,
+	state      BIGINT NOT NULL,
+	attempts   BIGINT NOT NULL,
+	started    BIGINT NOT NULL,
+	finished   BIGINT NOT NULL,
+	name       {raw},
+	grp        {raw},
+	detail     {bytes},
+	result     {bytes},
+	checkpoint {bytes},
+	PRIMARY KEY (run, n)
+);
+
+-- Pruned runs whose tasks are too many to delete in one step.
+CREATE TABLE tiered_pruned_run (id {id});
+
+-- The keys of pruned runs.
+CREATE TABLE tiered_pruned_key (hash {bytes} PRIMARY KEY, run BIGINT NOT NULL, finished BIGINT NOT NULL);
+CREATE INDEX ix_tiered_key_finished ON tiered_pruned_key (finished);
+
+CREATE TABLE tiered_cursor (hash {bytes} PRIMARY KEY, holder BIGINT, rank BIGINT, value {bytes});
+CREATE INDEX ix_tiered_cursor_holder ON tiered_cursor (holder) WHERE holder IS NOT NULL;
+
+CREATE TABLE tiered_schedule (
+	name     {name} PRIMARY KEY,
+	job      {name} NOT NULL,
+	declared BIGINT NOT NULL,
+	paused   BIGINT NOT NULL,
+	version  BIGINT NOT NULL,
+	anchor   BIGINT NOT NULL,
+	mark     BIGINT NOT NULL,
+	last     BIGINT NOT NULL,
+	fired    BIGINT NOT NULL,
+	missed   BIGINT NOT NULL,
+	untold   BIGINT NOT NULL,
+	run      BIGINT NOT NULL,
+	ended    BIGINT NOT NULL,
+	spec     {bytes}
+);
+CREATE INDEX ix_tiered_schedule_job ON tiered_schedule (job, name);
+`
+
+// StateWord is an expression over tiered_run for the state column of tiered_runs.
+const StateWord = `CASE stage WHEN 5 THEN 'running' WHEN 6 THEN 'succeeded' WHEN 7 THEN 'failed'
+	WHEN 8 THEN 'skipped' WHEN 9 THEN 'canceled' ELSE 'waiting' END`
+
+// A stage is a run's state with Waiting split into the lanes of the queue, so that
+// one index serves both claims and listings. The numbers are stored, and appear in
+// statements because a planner uses a partial index only for a literal.
+type stage int64
+
+const (
+	held      stage = iota + 1 // for the node that added it
+	ready                      // 2
+	backfill                   // 3
+	delayed                    // 4: until a claim finds that its NotBefore has come
+	running                    // 5
+	succeeded                  // 6, and the other ended states follow in their order
+)
+
+func stageOf(s store.State) stage { return running + stage(s-store.Running) }
+
+func (s stage) state() store.State {
+	if s < running {
+		return store.Waiting
+	}
+	return store.Running + store.State(s-running)
+}
+
+// The bits of tiered_run.flags. Those from crashesShift up count crashes.
+const (
+	flagBackfill = 1 << iota
+	flagCanceled
+	flagCrashed
+	flagTurn
+	flagHolder // it may hold a cursor
+
+	crashesShift = 8
+)
