@@ -3,9 +3,12 @@
 package dashboard
 
 import (
+	"bytes"
+	"crypto/sha256"
 	"embed"
-	"io/fs"
+	"fmt"
 	"net/http"
+	"time"
 )
 
 //go:embed static
@@ -13,9 +16,19 @@ var static embed.FS
 
 // Handler serves the page at "/" and what it loads under "/assets/". None of it holds data, so it needs no sign-in.
 func Handler() http.Handler {
-	files, err := fs.Sub(static, "static")
-	if err != nil {
-		panic(err) // the folder is embedded above
-	}
-	return http.FileServerFS(files)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		name := r.URL.Path
+		if name == "/" {
+			name = "/index.html"
+		}
+		content, err := static.ReadFile("static" + name)
+		if err != nil {
+			http.NotFound(w, r)
+			return
+		}
+		// Browsers ask again each time, so that an upgrade never mixes old modules with new ones.
+		w.Header().Set("Cache-Control", "no-cache")
+		w.Header().Set("ETag", fmt.Sprintf(`W/"%.12x"`, sha256.Sum256(content)))
+		http.ServeContent(w, r, name, time.Time{}, bytes.NewReader(content))
+	})
 }

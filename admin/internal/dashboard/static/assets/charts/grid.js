@@ -1,0 +1,48 @@
+// A job's recent runs: a column for each, oldest first, under a bar of its duration, with a cell for each task.
+
+import {h} from '../dom.js';
+import {count, date, duration, percent, took} from '../format.js';
+import {icon} from '../icons.js';
+import {to} from '../routes.js';
+
+export function grid({tasks, runs, moreTasks}) {
+  const columns = runs.toReversed();
+  const longest = Math.max(...columns.map(run => took(run) ?? 0));
+  return [
+    h('.grid-wrap', h('table.grid', {onkeydown},
+      h('thead', h('tr',
+        h('th.grid-scale', {scope: 'col'}, h('span', duration(longest)), h('span.hidden', 'Task')),
+        columns.map((run, i) => h('th', {key: run.id, scope: 'col'}, column(run, longest, i === columns.length - 1))))),
+      h('tbody', tasks.map((task, i) => h('tr', {key: task.name, class: i > 0 && task.tier !== tasks[i - 1].tier && 'new-tier'},
+        h('th', {scope: 'row', title: task.name}, task.name),
+        columns.map(run => h('td', {key: run.id}, cell(run, task, run.cells?.[i])))))))),
+    h('.card-foot',
+      ['succeeded', 'failed', 'running', 'waiting', 'skipped', 'canceled'].map(state => h('span.legend', h('span.cell', {class: state}, icon(state)), state)),
+      h('span.legend', h('span.cell.warning', '2'), 'succeeded at that attempt'),
+      moreTasks > 0 && `${count(moreTasks)} more tasks are not shown.`),
+  ];
+}
+
+function column(run, longest, newest) {
+  const label = `Run #${run.id}, ${run.state}, ${date(run.time)}${took(run) === undefined ? '' : `, ${duration(took(run))}`}`;
+  return h('a.grid-run', {href: to.run(run.id), class: run.state, title: label, 'aria-label': label, tabindex: newest ? 0 : -1},
+    h('span.grid-bar', h('span', {style: {height: percent(took(run) / longest || 0)}})),
+    icon(run.state));
+}
+
+function cell(run, task, outcome) {
+  if (!outcome) return undefined;
+  const {state, attempts, ms} = outcome, retried = state === 'succeeded' && attempts > 1;
+  const label = [`${task.name} in #${run.id}`, state, ms && duration(ms), attempts > 1 && `${attempts} attempts`].filter(Boolean).join(', ');
+  return h('a.cell', {href: to.run(run.id, task.name), class: retried ? 'warning' : state, title: label, 'aria-label': label, tabindex: -1},
+    retried ? (attempts > 9 ? '9+' : attempts) : icon(state));
+}
+
+// The grid is one stop for the Tab key; the arrows move within it.
+function onkeydown(event) {
+  const [down, right] = {ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1]}[event.key] ?? [];
+  if (down === undefined || event.altKey || event.metaKey) return;
+  event.preventDefault();
+  const from = event.target.closest('td, th');
+  event.currentTarget.rows[from.parentNode.rowIndex + down]?.cells[from.cellIndex + right]?.querySelector('a')?.focus();
+}

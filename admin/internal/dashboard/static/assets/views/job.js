@@ -1,0 +1,77 @@
+import {runJob} from '../actions.js';
+import {get, path} from '../api.js';
+import {durations} from '../charts/durations.js';
+import {grid} from '../charts/grid.js';
+import {plan} from '../charts/plan.js';
+import {h} from '../dom.js';
+import {count, duration, goDuration, median, MINUTE, took} from '../format.js';
+import {icon} from '../icons.js';
+import {button, card, empty, ended, facts, header, link} from '../parts.js';
+import {to} from '../routes.js';
+import {describeTrigger} from './jobs.js';
+import {scheduleTable} from './schedules.js';
+
+const policies = {
+  'skip-dependents': 'Skip what waits for it', continue: 'Continue', 'fail-fast': 'Stop the run',
+  resume: 'Resume', 'repair-only': 'Repair, then fail', abandon: 'Fail, no repair',
+};
+
+export default page => {
+  const {name} = page;
+  let declared, declaredAt = -Infinity, chosen;
+
+  // A plan can be large, and changes only with a deploy.
+  async function loadPlan() {
+    if (performance.now() - declaredAt > MINUTE) {
+      declared = await get(path`jobs/${name}`);
+      declaredAt = performance.now();
+    }
+    return declared;
+  }
+
+  function choose(task) {
+    chosen = task === chosen ? undefined : task;
+    page.redraw();
+  }
+
+  return {
+    title: name,
+    load: () => Promise.all([
+      loadPlan(),
+      get(path`jobs/${name}/grid`, {limit: innerWidth > 760 ? 30 : 8, before: page.query.before}),
+      get('runs', {job: name, limit: 100}),
+      get('schedules', {job: name, limit: 5}),
+    ]),
+    draw([job, recent, {runs}, {schedules, next}]) {
+      const {before} = page.query;
+      const done = runs.filter(run => ended(run) && took(run) !== undefined);
+      const good = done.filter(run => run.state === 'succeeded');
+      return [
+        header({
+          parent: link(to.jobs(), 'Jobs'), title: name,
+          actions: [
+            h('a.button', {href: to.runs({job: name})}, icon('runs'), 'All runs'),
+            page.canWrite && button('Run', () => runJob(name), {shape: 'play', kind: 'primary'}),
+          ],
+        }),
+        card('', {}, facts([
+          ['Tasks', count(job.tasks.length)],
+          ['Succeeded', done.length > 0 && `${good.length} of the last ${done.length}`],
+          ['Usually takes', good.length > 0 && duration(median(good.map(took)))],
+          ['Runs at once', job.maxConcurrent > 0 ? count(job.maxConcurrent) : 'No limit'],
+          ['When a task fails', policies[job.onError ?? 'skip-dependents']],
+          ['After a crash', policies[job.onCrash ?? 'resume']],
+          ['Timeout', goDuration(job.timeout)],
+          ['Late after', goDuration(job.lateAfter)],
+          ['Triggered', job.triggers?.map(describeTrigger).join(', ')],
+        ], 'strip')),
+        card('Recent runs', {aside: [recent.next && link(`${to.job(name)}?before=${recent.next}`, 'Older'), before && link(to.job(name), 'Newest')]},
+          recent.runs.length ? grid(recent) : empty('runs', 'No runs yet', 'Each run will be a column here, with a row for each task.')),
+        card('Plan', {aside: 'Choose a task to see what it waits for'}, plan(job.tasks, chosen, choose)),
+        done.length > 1 && card('Duration', {aside: `The last ${done.length} runs`}, durations(done)),
+        card('Schedules', {aside: [next && link(to.schedules({job: name}), 'All of them'), page.canWrite && h('a.button', {href: to.newSchedule(name)}, icon('plus'), 'Add')]},
+          schedules.length ? scheduleTable(schedules, page) : empty('schedules', 'No schedule', 'This job runs when it is submitted or triggered.')),
+      ];
+    },
+  };
+};

@@ -1,0 +1,106 @@
+import {cancelRun, rerun} from '../actions.js';
+import {get, path} from '../api.js';
+import {Gantt} from '../charts/gantt.js';
+import {h} from '../dom.js';
+import {capital, count, date, duration, fullDate, instant, json, now, plural, relative, SECOND, took} from '../format.js';
+import {badge, button, card, code, empty, ended, facts, header, link, meter, notice, runBadges, runOrigin, searchBox, tabs} from '../parts.js';
+import {setQuery, to} from '../routes.js';
+import {taskPanel} from './task.js';
+
+const TASKS_PER_ANSWER = 20_000;
+
+export default page => {
+  const id = page.name;
+  const gantt = new Gantt(page.redraw, task => setQuery({task}));
+  let run, offset, suggested;
+
+  // Until the user chooses, show the first failure, or else what takes the time. It changes only for a failure, so
+  // that the panel does not move on under the reader.
+  function selected() {
+    const tasks = run.tasks ?? [];
+    if (tasks.find(task => task.name === suggested)?.state !== 'failed') {
+      suggested = tasks.find(task => task.state === 'failed' && !task.optional)?.name
+        ?? (tasks.some(task => task.name === suggested) ? suggested : tasks.reduce((a, b) => (took(b) ?? 0) > (took(a) ?? 0) ? b : a, tasks[0])?.name);
+    }
+    return page.query.task ?? suggested;
+  }
+
+  async function loadTask(name) {
+    try {
+      const [task, {lines}] = await Promise.all([get(path`runs/${id}/task`, {name}), get(path`runs/${id}/logs`, {task: name})]);
+      return {...task, lines};
+    } catch (error) {
+      if (error.status === 404) return {name, gone: true}; // a rerun drops forked children
+      throw error;
+    }
+  }
+
+  return {
+    title: `Run #${id}`,
+    pace: data => ended(data.run) ? 10 * SECOND : SECOND,
+    async load(why) {
+      if (why !== 'query' || !run || offset !== page.query.offset) {
+        offset = page.query.offset;
+        run = await get(path`runs/${id}`, {brief: 'true', offset});
+      }
+      const shown = run, name = selected();
+      return {run: shown, task: name && await loadTask(name)};
+    },
+    draw({run, task}) {
+      const {query} = page, tasks = run.tasks ?? [];
+      const unsuccessful = run.state !== 'succeeded' || run.warnings > 0;
+      return [
+        header({
+          parent: link(to.job(run.job), run.job),
+          title: `Run #${run.id}`,
+          badges: [h('span', {role: 'status'}, badge(run.state)), runBadges(run)],
+          actions: page.canWrite && [
+            !ended(run) && button('Cancel', () => cancelRun(run, page.refresh), {shape: 'canceled'}),
+            ended(run) && unsuccessful && button('Rerun', () => rerun(run, undefined, page.refresh), {shape: 'rerun', kind: 'primary'}),
+          ],
+        }),
+        run.error && notice(run.state === 'canceled' ? 'canceled' : 'failed', run.error),
+        run.reason && notice('waiting', capital(run.reason)),
+        card('', {}, summary(run)),
+        h('.with-panel',
+          h('.stack',
+            card('Timeline', {aside: tasks.length > 1 && [
+              tabs('show', query, 'Show', [['', 'All'], ['problems', 'Problems'], ['critical', 'Critical path']]),
+              searchBox('q', query, 'Find a task'),
+            ]},
+            tasks.length ? gantt.draw(run, query, query.task ?? task?.name) : empty('runs', 'No tasks to show', 'They appear when the run starts.'),
+            taskPages(run, Number(query.offset ?? 0))),
+            run.params !== undefined && card('Parameters', {}, h('.padded', code(json(run.params), 'Parameters')))),
+          task && taskPanel(task, run, page)),
+      ];
+    },
+  };
+};
+
+function summary(run) {
+  const tasks = run.tasks ?? [], done = tasks.filter(ended).length;
+  const at = time => time && h('time', {datetime: time, title: fullDate(time)}, date(time));
+  const left = instant(run.estimate) - now();
+  return facts([
+    ['Tasks', tasks.length > 0 && [`${count(done)} of ${count(tasks.length)} ended`, !ended(run) && meter(done, tasks.length, 'Tasks ended')]],
+    ['Started', at(run.started)],
+    ['Due', !run.started && at(run.due)],
+    [ended(run) ? 'Took' : 'Running for', duration(took(run))],
+    ['Estimated finish', run.estimate && !ended(run) && (left > SECOND ? relative(run.estimate) : 'any moment')],
+    ['Logical time', at(run.time)],
+    [run.schedule ? 'Schedule' : 'Origin', runOrigin(run)],
+    ['Unique key', run.key],
+    ['Missed before it', run.missed > 0 && plural(run.missed, 'slot')],
+    ['Crashes', run.crashes > 0 && count(run.crashes)],
+    ['Node', run.node],
+    ['Trace', run.trace],
+  ], 'strip');
+}
+
+function taskPages({tasks = [], taskCount}, offset) {
+  const end = offset + tasks.length;
+  return taskCount > tasks.length && h('.pager',
+    `Tasks ${count(offset + 1)} to ${count(end)} of ${count(taskCount)}`,
+    offset > 0 && button('Previous', () => setQuery({offset: Math.max(0, offset - TASKS_PER_ANSWER)})),
+    end < taskCount && button('Next', () => setQuery({offset: end})));
+}

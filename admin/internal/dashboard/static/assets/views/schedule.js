@@ -1,0 +1,78 @@
+import {backfill, removeSchedule, runSchedule, togglePause} from '../actions.js';
+import {get, path, send} from '../api.js';
+import {toast} from '../dialog.js';
+import {capital, count} from '../format.js';
+import {badge, button, card, empty, facts, header, link, notice, runTable, tag, when} from '../parts.js';
+import {go, to} from '../routes.js';
+import {ScheduleForm} from './schedule-form.js';
+
+export default page => {
+  const {name} = page;
+  let jobs, form;
+
+  async function save(changed) {
+    await send('PUT', path`schedules/${name}`, changed);
+    toast(`${name} is saved.`);
+    page.refresh();
+  }
+
+  return {
+    title: name,
+    async load() {
+      jobs ??= (await get('jobs')).jobs;
+      return Promise.all([get(path`schedules/${name}`), get('runs', {schedule: name, limit: 8})]);
+    },
+    draw([schedule, {runs}]) {
+      form ??= new ScheduleForm(schedule, jobs, page, save);
+      form.follow(schedule);
+      const {paused, declared, reason} = schedule;
+      return [
+        header({
+          parent: link(to.schedules(), 'Schedules'), title: name, about: schedule.description,
+          badges: [paused && badge('warning', 'Paused', 'pause'), declared && tag('declared in code')],
+          actions: page.canWrite && [
+            !declared && button('Remove', () => removeSchedule(schedule)),
+            (schedule.cron || schedule.every) && button('Backfill', () => backfill(schedule)),
+            button(paused ? 'Resume' : 'Pause', () => togglePause(schedule, page.refresh), {shape: paused ? 'rerun' : 'pause'}),
+            button('Run now', () => runSchedule(name), {shape: 'play', kind: 'primary'}),
+          ],
+        }),
+        reason && !paused && notice('waiting', capital(reason)),
+        card('', {}, facts([
+          ['Job', link(to.job(schedule.job), schedule.job)],
+          ['Next', when(schedule.next)],
+          ['Last', when(schedule.last)],
+          ['Fired', count(schedule.fired)],
+          ['Missed', count(schedule.missed)],
+          ['In progress', schedule.run && link(to.run(schedule.run), `#${schedule.run}`)],
+        ], 'strip')),
+        form.draw(),
+        card('Recent runs', {aside: link(to.runs({schedule: name}), 'All of them')},
+          runs.length ? runTable(runs) : empty('runs', 'No runs yet')),
+      ];
+    },
+  };
+};
+
+export function newSchedule(page) {
+  let form;
+
+  async function save(schedule) {
+    const {name} = await send('POST', 'schedules', schedule);
+    toast(`${name} is added.`);
+    go(to.schedule(name));
+  }
+
+  return {
+    title: 'Add a schedule',
+    pace: () => 60_000,
+    load: () => get('jobs'),
+    draw({jobs}) {
+      if (jobs.length) form ??= new ScheduleForm({job: page.query.job ?? jobs[0].name}, jobs, page, save);
+      return [
+        header({parent: link(to.schedules(), 'Schedules'), title: 'Add a schedule'}),
+        form?.draw() ?? card('', {}, empty('jobs', 'No jobs yet', 'A schedule fires a job, and jobs are declared in code.')),
+      ];
+    },
+  };
+}

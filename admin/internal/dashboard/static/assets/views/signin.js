@@ -1,0 +1,32 @@
+import {send} from '../api.js';
+import {h, render} from '../dom.js';
+import {button, field, problem} from '../parts.js';
+
+export const brand = () => [h('img', {src: 'assets/logo.svg', alt: '', width: 26, height: 26}), 'tiered'];
+
+export function signIn({tokenSignIn}, done) {
+  async function onsubmit(event) {
+    event.preventDefault();
+    const form = event.target;
+    try {
+      await send('POST', 'session', {token: form.token.value.trim()});
+      done();
+    } catch (error) {
+      render(form.querySelector('.refusal'), problem(error));
+      form.token.select();
+    }
+  }
+
+  return h('main.signin', h('form.card.stack', {onsubmit},
+    h('.brand', brand()),
+    h('h1', 'Sign in'),
+    tokenSignIn ? [
+      field('Access token', h('input', {type: 'password', name: 'token', required: true, autofocus: true, autocomplete: 'current-password'}),
+        'Whoever runs this scheduler has it.'),
+      h('.refusal'),
+      h('button.button.primary', {type: 'submit'}, 'Sign in'),
+    ] : [
+      h('p.muted', 'The application that hosts this dashboard decides who may see it. Sign in there, then come back.'),
+      button('Try again', done, {kind: 'primary'}),
+    ]));
+}
