@@ -96,7 +96,7 @@ func BenchmarkRunWithGarbage(b *testing.B) {
 
 func BenchmarkSlotsOf10000Schedules(b *testing.B) {
 	d, sn := newDriver(b, defaults), &snapshot{}
-	schedules, runs := make([]store.Schedule, 10_000), []store.Run(nil)
+	schedules := make([]store.Schedule, 10_000)
 	fire := store.Batch{Changes: make([]*store.Change, len(schedules))}
 	for i := range schedules {
 		schedules[i] = store.Schedule{Name: "tenant-" + strconv.Itoa(i), Job: "etl"}
@@ -104,7 +104,7 @@ func BenchmarkSlotsOf10000Schedules(b *testing.B) {
 	}
 	claim := store.Batch{Claims: []store.Claim{{Job: "etl", Max: 1}}}
 	for b.Loop() {
-		runs = make([]store.Run, len(schedules))
+		runs := make([]store.Run, len(schedules))
 		for i, c := range fire.Changes {
 			runs[i].Job, runs[i].Schedule = "etl", c.Schedule.Name
 			c.Version, c.Add[0].Run = c.Schedule.Version, &runs[i]

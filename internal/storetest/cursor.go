@@ -1,0 +1,67 @@
+package storetest
+
+import (
+	"github.com/stretchr/testify/assert"
+
+	"github.com/tiered-go/tiered/internal/store"
+)
+
+var cursors = []promise{
+	{"ACursorNeverMovesToALowerRank", func(f *fixture) {
+		id := f.start(store.Run{})
+		for i, step := range []struct {
+			value []byte
+			rank  int64
+			want  []byte
+		}{
+			{nil, 9, nil}, {[]byte("a"), 5, []byte("a")}, {[]byte("b"), 4, []byte("a")}, {[]byte("c"), 5, []byte("c")},
+			{nil, 9, []byte("c")}, {[]byte("d"), 7, []byte("d")}, {[]byte("e"), 6, []byte("d")},
+		} {
+			f.do(f.on(store.Save, id, store.Change{Cursors: []store.Cursor{{Key: "k", Value: step.value, Rank: step.rank}}}))
+			assert.Equal(f, step.want, f.cursor(etl, "k"), "step %d", i)
+		}
+		assert.Nil(f, f.cursor(report, "k"))
+		assert.Nil(f, f.cursor("unknown", "k"))
+	}},
+	{"ACursorOfARunBefore1970IsStored", func(f *fixture) {
+		id := f.start(store.Run{})
+		f.do(f.on(store.Save, id, store.Change{Hold: "k"}))
+		f.do(f.on(store.End, id, store.Change{Cursors: []store.Cursor{{Key: "k", Value: []byte("1"), Rank: -5}}}))
+		assert.Equal(f, []byte("1"), f.cursor(etl, "k"))
+	}},
+	{"OneUnfinishedRunHoldsACursor", func(f *fixture) {
+		a, b := f.start(store.Run{}), f.start(store.Run{})
+		hold := func(id store.RunID, key string) error { return f.try(f.on(store.Save, id, store.Change{Hold: key})) }
+		write := func(id store.RunID, v []byte) {
+			f.do(f.on(store.Save, id, store.Change{Cursors: []store.Cursor{{Key: "k", Value: v}}}))
+		}
+		assert.NoError(f, hold(a, "k"))
+		assert.NoError(f, hold(a, "k"))
+		assert.Nil(f, f.cursor(etl, "k"))
+		assert.ErrorIs(f, hold(b, "k"), store.ErrHeld)
+		assert.NoError(f, hold(b, "other"))
+		assert.NoError(f, hold(f.start(store.Run{Job: report}), "k"))
+
+		write(b, []byte("1"))
+		assert.ErrorIs(f, hold(b, "k"), store.ErrHeld, "only the holder's write ends the hold")
+		write(a, nil)
+		assert.NoError(f, hold(b, "k"))
+		assert.Equal(f, []byte("1"), f.cursor(etl, "k"))
+
+		f.do(f.on(store.Release, b, store.Change{}))
+		assert.ErrorIs(f, hold(a, "k"), store.ErrHeld, "a waiting run is unfinished")
+		f.end(b, store.Canceled)
+		assert.NoError(f, hold(a, "k"))
+	}},
+	{"HoldsInOneBatchGoInOrder", func(f *fixture) {
+		a, b := f.start(store.Run{}), f.start(store.Run{})
+		changes := []*store.Change{
+			f.on(store.Save, a, store.Change{Hold: "k"}),
+			f.on(store.Save, b, store.Change{Hold: "k"}),
+			f.on(store.End, a, store.Change{}),
+			f.on(store.Save, b, store.Change{Hold: "k"}),
+		}
+		f.commit(&store.Batch{Changes: changes})
+		assert.Equal(f, []error{nil, store.ErrHeld, nil, nil}, mapped(changes, verdict))
+	}},
+}
