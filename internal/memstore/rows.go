@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"maps"
 	"slices"
-	"unsafe"
 
 	"github.com/tiered-go/tiered/internal/store"
 )
@@ -49,30 +48,7 @@ func (r rows) Size() int {
 	const mapCost, slotCost = 192, 40
 	n := mapCost
 	for _, t := range r {
-		n += slotCost + int(unsafe.Sizeof(*t)) + len(t.Name) + len(t.Group) + cap(t.Result) + cap(t.Checkpoint)
-		if t.Detail != nil {
-			n += detailSize(t.Detail)
-		}
-	}
-	return n
-}
-
-func detailSize(d *store.Detail) int {
-	cursor := func(c store.CursorValue) int { return cap(c.Key) + cap(c.Value) }
-	return int(unsafe.Sizeof(*d)) + len(d.Pool) + len(d.Error) + len(d.Reason) +
-		sliceSize(d.After, func(s string) int { return len(s) }) +
-		sliceSize(d.Failures, func(f store.Failure) int { return len(f.Error) + len(f.Stack) }) +
-		sliceSize(d.Logs, func(l store.LogLine) int { return len(l.Text) }) +
-		sliceSize(d.Runs, func(store.RunID) int { return 0 }) +
-		sliceSize(d.Reads, cursor) + sliceSize(d.Writes, cursor)
-}
-
-// sliceSize returns the size of the slice's array and of what its elements point to.
-func sliceSize[T any](s []T, behind func(T) int) int {
-	var zero T
-	n := cap(s) * int(unsafe.Sizeof(zero))
-	for _, v := range s {
-		n += behind(v)
+		n += slotCost + t.Size()
 	}
 	return n
 }

@@ -84,6 +84,7 @@ type Origin struct {
 	ParentTask string          `json:"parentTask,omitempty"`
 	Trace      string          `json:"trace,omitempty"`
 	Cause      json.RawMessage `json:"cause,omitempty"` // the status of the run that triggered it
+	CauseRun   RunID           `json:"causeRun,omitempty"`
 	On         uint8           `json:"on,omitempty"`    // which outcome did
 	Depth      int             `json:"depth,omitempty"` // triggers and dispatches above it
 	Wildcard   bool            `json:"wildcard,omitempty"`

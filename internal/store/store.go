@@ -103,7 +103,7 @@ type Notice struct {
 	Schedules []string // schedules that another node added, edited or removed
 	Pools     []string // pools in which another node freed a slot
 	Catalog   bool     // Cluster.Catalog has changed
-	// Poll says that Ready, Ended or Pools news may have been missed.
+	// Poll says that Ended or Pools news may have been missed.
 	Poll bool
 	// AllSchedules says that Schedules news was missed.
 	AllSchedules bool
