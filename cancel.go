@@ -1,0 +1,95 @@
+package tiered
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tiered-go/tiered/internal/store"
+)
+
+// Cancel cancels a run, on whichever node, and the runs that it dispatched. The
+// run starts no more tasks, and ends once the running ones have returned and been
+// repaired; Cancel does not wait for that. A run that has ended is left as it is.
+func (s *Scheduler) Cancel(ctx context.Context, id RunID) error { return s.cancel(ctx, id, nil) }
+
+func (s *Scheduler) cancel(ctx context.Context, id RunID, cause error) error {
+	for {
+		s.lock()
+		if r := s.live[id]; r != nil && !r.lost && !r.closing {
+			s.cancelRun(r, cause)
+			e := new(entry) // it follows the run's own change to disk
+			s.enqueue(e)
+			return s.await(ctx, e)
+		}
+		s.mu.Unlock()
+
+		record, rows, err := s.read(ctx, id, true)
+		if err != nil || record.State.Ended() {
+			return err
+		}
+		e, err := s.cancelStored(ctx, &record, rows, cause)
+		if err != nil {
+			return err
+		}
+		if err := s.commit(ctx, e); !errors.Is(err, store.ErrStale) {
+			return err
+		}
+	}
+}
+
+// cancelStored returns the change that cancels a run which is not live here.
+func (s *Scheduler) cancelStored(ctx context.Context, record *store.Run, rows []store.Task, cause error) (*entry, error) {
+	needsRepair := func(row store.Task) bool {
+		d := orNone(row.Detail)
+		return !row.State.Ended() && (d.Unrepaired || row.State == store.Running && d.Repairable)
+	}
+	if record.State == store.Running || slices.ContainsFunc(rows, needsRepair) {
+		e := new(entry) // its owner ends it
+		e.Op, e.Run, e.Job, e.Cancel = store.Flag, record.ID, record.Job, true
+		e.then = func() {
+			if r := s.live[RunID(record.ID)]; r != nil && e.Err == nil {
+				s.cancelRun(r, cause)
+			}
+		}
+		return e, nil
+	}
+	if record.Started != 0 {
+		if err := s.cancelChildren(ctx, RunID(record.ID)); err != nil {
+			return nil, err
+		}
+	}
+	s.lock()
+	defer s.unlock()
+	return s.cancellation(record, rows, cause), nil
+}
+
+func (s *Scheduler) cancellation(record *store.Run, rows []store.Task, cause error) *entry {
+	return s.ending(record, rows, store.Canceled, canceledError(record, cause))
+}
+
+// cancelChildren cancels what a run dispatched, the newest first: the other way
+// round, each cancellation would let the next child start.
+func (s *Scheduler) cancelChildren(ctx context.Context, parent RunID) error {
+	for f := (store.Filter{Parent: store.RunID(parent), Limit: pageSize}); ; {
+		page, err := s.store.Runs(ctx, f)
+		if err != nil {
+			return storeError(err)
+		}
+		var g errgroup.Group
+		g.SetLimit(64) // so that they share commits
+		for _, child := range page {
+			if !child.State.Ended() {
+				g.Go(func() error { return s.cancel(ctx, RunID(child.ID), errParentEnded) })
+			}
+		}
+		if err := g.Wait(); err != nil || len(page) < f.Limit {
+			return err
+		}
+		f.Before = page[len(page)-1].ID
+	}
+}
+
+var errParentEnded = errors.New("the run that dispatched it was canceled or failed")

@@ -1,0 +1,85 @@
+package tiered
+
+import (
+	"math"
+	"time"
+
+	"github.com/tiered-go/tiered/internal/cronexpr"
+	"github.com/tiered-go/tiered/internal/store"
+)
+
+// Times are kept as Unix nanoseconds, which span these years; 0 is "none".
+var (
+	earliest = time.Date(1678, 1, 1, 0, 0, 0, 0, time.UTC)
+	latest   = time.Date(2262, 1, 1, 0, 0, 0, 0, time.UTC)
+)
+
+func checkTime(what string, t time.Time) error {
+	if !t.IsZero() && (t.Before(earliest) || t.After(latest)) {
+		return errorf(ErrInvalid, "%s is %v; it must be between the years 1678 and 2261", what, t)
+	}
+	return nil
+}
+
+// nanos saturates outside the span.
+func nanos(t time.Time) int64 {
+	switch {
+	case t.IsZero():
+		return 0
+	case t.Before(earliest):
+		return math.MinInt64
+	case t.After(latest):
+		return math.MaxInt64
+	}
+	return t.UnixNano()
+}
+
+func timeIn(t int64, zone *time.Location) time.Time {
+	if t == 0 {
+		return time.Time{}
+	}
+	return time.Unix(0, t).In(zone)
+}
+
+func (s *Scheduler) timeOf(t int64) time.Time { return timeIn(t, s.location) }
+
+var noOrigin store.Origin
+
+func originOf(record *store.Run) *store.Origin {
+	if record.Origin == nil {
+		return &noOrigin
+	}
+	return record.Origin
+}
+
+const offsetLayout = "-07:00:00"
+
+// zoneName returns what brings back t's zone, so that a logical time keeps its date.
+func (s *Scheduler) zoneName(t time.Time) string {
+	if t.Location() == s.location {
+		return ""
+	}
+	offset := t.Format(offsetLayout)
+	if name := t.Location().String(); name != "" && name != "Local" {
+		if zone, err := cronexpr.LoadZone(name); err == nil && t.In(zone).Format(offsetLayout) == offset {
+			return name
+		}
+	}
+	return offset
+}
+
+func (s *Scheduler) logicalTime(record *store.Run) time.Time {
+	zone := s.location
+	switch name := originOf(record).Zone; {
+	case name == "":
+	case name[0] == '+' || name[0] == '-':
+		if t, err := time.ParseInLocation(offsetLayout, name, time.UTC); err == nil {
+			zone = t.Location()
+		}
+	default:
+		if loaded, err := cronexpr.LoadZone(name); err == nil {
+			zone = loaded
+		}
+	}
+	return time.Unix(0, record.Time).In(zone)
+}

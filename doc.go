@@ -1,0 +1,37 @@
+// Package tiered runs a job's tasks tier by tier, lets named groups advance on
+// their own, fires whole runs from cron, and finishes what it started after a crash.
+//
+// # Jobs and order
+//
+// A [Job] is a list of [Task] values. Lower tiers go first, and a tier's tasks run
+// at once. A task in a group waits only for its own group, for tasks with no group,
+// and for the groups that it names in After. So a job with no groups has strict
+// tiers, one group to a task gives any DAG, and a cycle cannot be written.
+//
+// # Running
+//
+// [New] makes a [Scheduler], and [Scheduler.Register] gives it jobs.
+// [Scheduler.Run] executes one and returns its error. [Scheduler.Submit] queues one
+// for a scheduler that has been started, by [Scheduler.Start] or [Scheduler.Serve],
+// which also fires each [Schedule] and [Trigger].
+//
+// # Inside a task
+//
+// A task's context answers [Info], [Params], [Logger], [Progress] and
+// [IdempotencyKey]. [SetResult] passes a value to later tasks, [SetCheckpoint] to
+// the next attempt, and [SetCursor] and [Window] to later runs. [Fork] and
+// [Dispatch] run work that is found on the way.
+//
+// # Crashes
+//
+// With a [Store] from package sqlite or postgres, an accepted run is never lost, a
+// task's success is on disk before anything that waits for it starts, and a task
+// that was cut off is repaired and run again. A task may therefore begin more than
+// once: guard what must not happen twice with [Task.Repair] or [IdempotencyKey].
+//
+// # Watching
+//
+// [Scheduler.Status] says in words why each task waits, and draws itself with
+// [RunStatus.Timeline]. Package admin serves a dashboard and an HTTP API, alert
+// sends mail and webhooks, and oteltiered gives traces and metrics.
+package tiered

@@ -1,0 +1,559 @@
+package tiered
+
+// This file has every transition of a live run. All of it runs under Scheduler.mu.
+//
+// A task's gate opens (flow), and decide then skips it, delays it or queues it. A
+// worker starts it and later finishes it, which leads back to decide or on to end.
+// Once an end is on disk, release counts the task's latch down, which opens gates.
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/tiered-go/tiered/internal/store"
+	"github.com/tiered-go/tiered/internal/workers"
+)
+
+// run is a run that this node is executing.
+type run struct {
+	s      *Scheduler
+	job    *job
+	id     RunID
+	record *store.Run
+	caller context.Context // what Run was given, or the background
+	offset int64           // Scheduler.offset at the start: setting the clock does not bend a run's times
+	hooked *hookedRun      // nil without hooks
+
+	top     frame
+	forks   map[*frame]struct{}             // whose Fork has not returned
+	dormant map[int32]map[string]store.Task // stored rows that no frame has taken up, by parent and name
+	last    int32                           // the highest task number
+	size    int                             // forked tasks in frames
+	awaits  map[*waiter]struct{}            // the runs that its tasks wait for
+	open    *entry                          // what it has for the next commit
+	timeout *time.Timer
+
+	suspicion store.Suspicion
+	cause     error          // why it was canceled, if that is known
+	fault     error          // why it fails, if that is not a task's failure
+	successor *store.Claimed // the same run, claimed again while this one is still stopping
+
+	inner      bool // a task waits for it in Run
+	dispatched bool // it may have child runs
+	paused     bool // it waits for RecoveryDelay, or for its turn
+	canceled   bool
+	leaving    bool // it starts nothing more, and goes back to the queue
+	cut        bool // and its running tasks were canceled
+	lost       bool // and it may write nothing
+	closing    bool // its last change is on its way to the store
+}
+
+func (r *run) now() int64 { return r.s.clock + r.offset }
+
+// halt stops a frame early.
+type halt struct {
+	kind   haltKind
+	cause  error // what context.Cause tells its tasks
+	reason string
+}
+
+type haltKind uint8
+
+const (
+	haltFailing  haltKind = iota // spares Always tasks
+	haltCanceled                 // spares repairs
+	haltCutOff                   // spares nothing, and ends no task: they are for the run's next owner
+)
+
+func (h *halt) applies(d *store.Detail) bool {
+	return h != nil && (h.kind != haltFailing || !d.Always)
+}
+
+// begin takes on a run that the store has claimed for this node.
+func (s *Scheduler) begin(j *job, claimed store.Claimed) {
+	record, id := claimed.Run, RunID(claimed.Run.ID)
+	if s.durable {
+		record = new(*record) // a store's own may change outside mu
+	}
+	if old := s.live[id]; old != nil {
+		old.successor = &store.Claimed{Run: record, Tasks: claimed.Tasks}
+		s.lose(old, errLeaseLost)
+		return
+	}
+	if record.Origin != nil && s.refuse(j, record, claimed.Tasks) {
+		return
+	}
+	r := &run{s: s, job: j, id: id, record: record, caller: context.Background(), offset: s.offset, suspicion: record.Suspicion}
+	for w := s.waiters[id]; w != nil; w = w.next {
+		if w.job != nil {
+			r.caller, r.inner = w.ctx, w.task != nil
+			w.letGo()
+		}
+	}
+	f := &r.top
+	f.init(r, j.plan, j.Tasks, j.ranked(j.plan))
+	f.ctx, f.gone = r.caller, r.caller.Done()
+	s.live[id] = r
+	j.live++
+	s.hookRun(r)
+	s.emitRun(RunStarted, record, store.Running, "")
+
+	r.leaving = s.durable && s.state >= draining && (!r.inner || s.forced)
+	if len(claimed.Tasks) == 0 && !record.Crashed {
+		r.last = int32(len(j.Tasks))
+		s.launch(r)
+	} else {
+		s.resume(r, claimed.Tasks)
+	}
+}
+
+// launch lets a run's first tasks go.
+func (s *Scheduler) launch(r *run) {
+	r.paused = false
+	if r.record.Canceled {
+		s.cancelRun(r, nil)
+	}
+	if limit := r.job.Timeout; limit > 0 {
+		expire := func() {
+			s.failRun(r, &wordedError{fmt.Sprintf("timed out after %v", limit), []error{context.DeadlineExceeded}})
+		}
+		if left := limit - time.Duration(r.now()-r.record.Started); left <= 0 {
+			expire()
+		} else {
+			r.timeout = time.AfterFunc(left, func() {
+				s.lock()
+				defer s.unlock()
+				expire()
+			})
+		}
+	}
+	s.launchFrame(&r.top)
+}
+
+func (s *Scheduler) launchFrame(f *frame) {
+	s.opened = append(s.opened, f.plan.roots...)
+	s.flow(f)
+}
+
+// release lets what waits for an ended task know of it.
+func (s *Scheduler) release(f *frame, i int32) {
+	var taint int32
+	if state := f.records[i].state; state != store.Succeeded && (state != store.Failed || !f.detail(i).Optional) {
+		taint = tainted
+	}
+	s.opened = countDown(f.counts, f.plan.cell[i], taint, s.opened)
+	if len(s.opened) > 0 || f.left == 0 || f.run.leaving {
+		s.flow(f)
+	}
+}
+
+// flow acts on the latches that have opened, and on those that this opens. It is
+// a loop, since one failure may skip a million tiers.
+func (s *Scheduler) flow(f *frame) {
+	if s.flowing {
+		return
+	}
+	s.flowing = true
+	for k := 0; k < len(s.opened); k++ {
+		l := s.opened[k]
+		if at := &f.plan.latches[l]; at.lo < at.hi {
+			s.openGate(f, f.order[at.lo:at.hi], f.counts[l] != 0)
+		}
+		s.opened = f.plan.pass(f.counts, l, s.opened)
+	}
+	s.opened, s.flowing = s.opened[:0], false
+	s.check(f)
+}
+
+func (s *Scheduler) openGate(f *frame, items []workers.Item, isTainted bool) {
+	p := s.poolOf(f, items[0].Index)
+	plain := !isTainted && f.numbers == nil && !f.run.leaving && f.halt.Load() == nil
+	queued := 0
+	for _, item := range items {
+		rec := &f.records[item.Index]
+		if isTainted {
+			rec.flags |= doomed
+		}
+		switch {
+		case rec.phase == over: // before the run was resumed
+			s.release(f, item.Index)
+		case plain || s.decide(f, item.Index):
+			rec.phase = p.entrance()
+			queued++
+		}
+	}
+	if queued > 0 {
+		s.queueSpan(f, p, items, queued)
+	}
+}
+
+// decide works out what comes next for a task that waits for no other. It returns
+// true if that is an attempt or a repair, now; the caller then queues it.
+func (s *Scheduler) decide(f *frame, i int32) bool {
+	r, rec, d, h := f.run, &f.records[i], f.detail(i), f.halt.Load()
+	rec.phase = blocked
+	switch {
+	case r.cut:
+	case d.Unrepaired:
+		return !r.leaving
+	case d.Final:
+		s.end(f, i, store.Failed)
+	case h.applies(d):
+		rec.flags |= halted
+		if h.kind == haltFailing && rec.attempts == 0 {
+			s.end(f, i, store.Skipped)
+		} else {
+			s.end(f, i, store.Canceled)
+		}
+	case rec.flags&doomed != 0 && !d.Always && r.job.OnError != Continue:
+		s.end(f, i, store.Skipped)
+	case r.leaving:
+	case d.RetryAt > r.now():
+		s.delay(f, i, time.Duration(d.RetryAt-r.now()))
+	default:
+		return true
+	}
+	return false
+}
+
+// advance is decide for one task.
+func (s *Scheduler) advance(f *frame, i int32) {
+	if s.decide(f, i) {
+		s.queueTask(f, i)
+	}
+}
+
+func (s *Scheduler) delay(f *frame, i int32, d time.Duration) {
+	x := f.extra(i)
+	f.records[i].phase = delayed
+	var timer *time.Timer
+	timer = time.AfterFunc(d, func() {
+		s.lock()
+		defer s.unlock()
+		if x.timer == timer {
+			x.timer = nil
+			s.advance(f, i)
+			s.check(f)
+		}
+	})
+	x.timer = timer
+}
+
+// start begins a queued task's attempt or repair. If the store must hear of it
+// first, it also returns the receipt to wait for.
+func (s *Scheduler) start(f *frame, i int32) (*taskContext, *receipt) {
+	r, rec, c := f.run, &f.records[i], &f.contexts[i]
+	rec.phase, rec.state = running, store.Running
+	f.active++
+	if x := f.peek(i); x != nil {
+		if f.detail(i).Unrepaired {
+			return s.startRepair(f, i), nil
+		}
+		c = new(taskContext)
+		x.current, x.began, x.result, x.err = c, r.now(), nil, nil
+		if d := x.detail; d != nil {
+			d.Error, d.RetryAt, d.Done, d.Total, d.Writes, d.Runs, d.CutOff = "", 0, 0, 0, nil, nil, false
+		}
+		r.retire(x)
+	}
+	rec.attempts++
+	if rec.started == 0 {
+		rec.started = r.now()
+	}
+	c.frame, c.i, c.attempt = f, i, rec.attempts
+	s.emitTask(TaskStarted, f, i)
+	if !s.durable {
+		return c, nil
+	}
+	// A start goes to disk first only where a crash must be able to tell of it.
+	if f.tasks[i].Repair != nil || r.job.OnCrash != Resume || r.suspicion.Crashes > 0 {
+		return c, s.save(f, i).receipt()
+	}
+	s.touch(f, i)
+	return c, nil
+}
+
+// finish takes the result of an attempt or a repair; failed is nil for success.
+// It returns the repair that the same worker is to go on with, if there is one.
+func (s *Scheduler) finish(c *taskContext, failed *failure) *taskContext {
+	f, i, r := c.frame, c.i, c.frame.run
+	a := c.live.Load()
+	if a != endedAttempt {
+		s.closeAttempt(c, a)
+	}
+	if failed != nil {
+		s.heed(f)
+	}
+	rec := &f.records[i]
+	state, wait := store.Waiting, time.Duration(0)
+	switch {
+	case r.lost:
+	case c.repairs():
+		state, wait = s.repaired(f, i, failed)
+	case a.suspended && !r.cut:
+		rec.attempts--
+	case failed == nil && !a.suspended:
+		state = store.Succeeded
+		s.observe(f, i)
+	case r.cut || r.leaving && failed.shutdown:
+		state = store.Running // as a crash would have left it
+	default:
+		s.recordFailure(f, i, failed)
+		if f.detail(i).Unrepaired && !a.away {
+			s.touch(f, i)
+			return s.startRepair(f, i) // with the same pool slot, so that no task sees the half-done work
+		}
+	}
+
+	f.active--
+	if !a.away {
+		s.vacate(f, i)
+	}
+	if state.Ended() {
+		s.end(f, i, state)
+		return nil
+	}
+	rec.state, rec.phase = state, blocked
+	switch {
+	case state == store.Running || a.suspended:
+	case wait > 0 && !r.leaving:
+		s.delay(f, i, wait)
+	default:
+		s.advance(f, i)
+	}
+	if rec.phase != over {
+		s.save(f, i)
+		if rec.phase != blocked {
+			s.emitTask(TaskRetrying, f, i)
+			s.passTurn(r)
+		}
+	}
+	s.check(f)
+	return nil
+}
+
+// began returns when a task's newest attempt did.
+func (f *frame) began(i int32) int64 {
+	if x := f.peek(i); x != nil && x.began != 0 {
+		return x.began
+	}
+	return f.records[i].started
+}
+
+func (s *Scheduler) observe(f *frame, i int32) {
+	if f.parent == nil {
+		f.run.job.observe(i, f.run.now()-f.began(i))
+	}
+}
+
+// end gives a task its final state.
+func (s *Scheduler) end(f *frame, i int32, state store.State) {
+	r, rec := f.run, &f.records[i]
+	rec.state, rec.phase, rec.finished = state, over, r.now()
+	f.left--
+	if x := f.peek(i); x != nil && x.detail != nil {
+		x.detail.RetryAt = 0
+		s.commitCursors(f, i, state)
+	}
+	s.emitTask(TaskEnded, f, i)
+	ran := state == store.Succeeded || state == store.Failed
+	if ran && r.suspicion != (store.Suspicion{}) {
+		s.progressed(r)
+	}
+	if state == store.Failed {
+		s.countFailure(f, i)
+	}
+	if !s.durable {
+		s.release(f, i)
+		return
+	}
+	e := s.save(f, i)
+	if !ran { // a skip can be worked out again after a crash, so nothing need wait for it
+		s.release(f, i)
+		return
+	}
+	e.ends = append(e.ends, taskRef{f, i})
+	f.unsaved++
+	s.check(f)
+}
+
+func (s *Scheduler) countFailure(f *frame, i int32) {
+	if f.detail(i).Optional {
+		f.warnings++
+		f.run.warn(f)
+		return
+	}
+	f.failed = true
+	if f.run.job.OnError == FailFast {
+		reason := fmt.Sprintf("task %q failed, and the job fails fast", f.path(i))
+		s.haltFrame(f, &halt{haltFailing, &wordedError{reason, []error{context.Canceled}}, reason})
+	}
+}
+
+// warn counts a forked Optional task's failure for the run too.
+func (r *run) warn(f *frame) {
+	if f != &r.top {
+		r.top.warnings++
+	}
+}
+
+// check acts on a frame that has nothing more to do.
+func (s *Scheduler) check(f *frame) {
+	r := f.run
+	if f.left > 0 && !r.leaving || f.active > 0 || s.flowing {
+		return
+	}
+	switch {
+	case f.parent != nil:
+		if f.joined != nil && (f.unsaved == 0 || r.lost) {
+			close(f.joined)
+			f.joined = nil
+		}
+	case r.closing:
+	case r.lost:
+		s.forget(r)
+	case f.left == 0:
+		s.conclude(r)
+	default:
+		r.closing = true
+		s.change(r).Op = store.Release
+	}
+}
+
+// heed halts a frame whose caller has gone, or whose run is canceled. The caller's
+// own goroutine does the same, but may be slower than the next task.
+func (s *Scheduler) heed(f *frame) {
+	if f.gone != nil {
+		select {
+		case <-f.gone:
+			if f.parent == nil {
+				s.cancelRun(f.run, context.Cause(f.run.caller))
+			} else {
+				s.haltFrame(f, forkCanceled)
+			}
+		default:
+		}
+	}
+}
+
+var forkCanceled = &halt{haltCanceled, context.Canceled, "the task that forked it was canceled"}
+
+// haltFrame cancels the running tasks that h applies to, and ends those that are
+// queued. The others end as their gates open, so that order holds to the last.
+func (s *Scheduler) haltFrame(f *frame, h *halt) {
+	if old := f.halt.Load(); old != nil && old.kind >= h.kind {
+		return
+	}
+	f.halt.Store(h) // before reading live: see materializeWithin
+	for i := range int32(len(f.records)) {
+		rec := &f.records[i]
+		if rec.phase == blocked || rec.phase == over {
+			continue
+		}
+		switch d := f.detail(i); {
+		case !h.applies(d) || d.Unrepaired && h.kind != haltCutOff:
+		case rec.phase == running || rec.flags&returning != 0:
+			if a := f.current(i).live.Load(); a != nil {
+				a.cancel(h.cause)
+			}
+		default:
+			s.withdraw(f, i)
+			s.advance(f, i)
+		}
+	}
+}
+
+// haltRun halts all of a run's frames.
+func (s *Scheduler) haltRun(r *run, h *halt) {
+	s.haltFrame(&r.top, h)
+	for f := range r.forks {
+		s.haltFrame(f, h)
+	}
+	s.unpause(r)
+}
+
+func (s *Scheduler) cancelRun(r *run, cause error) {
+	if r.canceled || r.closing || r.lost {
+		return
+	}
+	r.canceled, r.cause = true, cause
+	if s.durable {
+		s.change(r).Cancel = true
+	}
+	s.haltRun(r, &halt{haltCanceled, canceledError(r.record, cause), "the run was canceled"})
+}
+
+// failRun fails a run for a reason of its own, as FailFast would.
+func (s *Scheduler) failRun(r *run, fault error) {
+	if r.fault == nil && !r.closing {
+		r.fault = fault
+		s.haltFrame(&r.top, &halt{haltFailing, fault, "the run failed: " + fault.Error()})
+		s.unpause(r)
+	}
+}
+
+// leave lets a run's running tasks finish, and keeps the rest for its next owner.
+func (s *Scheduler) leave(r *run) {
+	r.leaving = true
+	s.dropSuspect(r)
+	frames := []*frame{&r.top}
+	for f := range r.forks {
+		frames = append(frames, f)
+	}
+	for _, f := range frames {
+		for i := range int32(len(f.records)) {
+			if rec := &f.records[i]; rec.phase != running && rec.phase != over && rec.flags&returning == 0 {
+				s.withdraw(f, i)
+			}
+		}
+		s.check(f)
+	}
+}
+
+// cutOff is leave, with the running tasks canceled.
+func (s *Scheduler) cutOff(r *run, cause error) {
+	r.cut = true
+	s.leave(r)
+	s.haltRun(r, &halt{haltCutOff, cause, "it was cut off"})
+}
+
+// lose stops a run that is no longer this node's.
+func (s *Scheduler) lose(r *run, cause error) {
+	if !r.lost && s.live[r.id] == r {
+		r.lost, r.closing = true, false
+		s.logLater(levelWarn, "run taken from this node", "job", r.job.Name, "run", r.id, "error", cause)
+		s.cutOff(r, cause)
+	}
+}
+
+// forget drops a run that has ended, been handed back, or been lost.
+func (s *Scheduler) forget(r *run) {
+	r.closing = true
+	delete(s.live, r.id)
+	r.job.live--
+	if r.timeout != nil {
+		r.timeout.Stop()
+	}
+	s.dropSuspect(r)
+	s.offer(r.job)
+	if r.leaving {
+		s.handedOn(r)
+	}
+}
+
+// handedOn tells those who care that a run has left this node unfinished.
+func (s *Scheduler) handedOn(r *run) {
+	record := *r.record
+	record.State = store.Waiting
+	s.hookEnd(r.hooked, &record)
+	s.journal.kick()
+	switch {
+	case r.successor != nil:
+		s.begin(r.job, *r.successor)
+	case s.state >= draining || s.journal.closed:
+		s.wake(r.id, unfinishedError(r.id))
+	default:
+		s.recheck(r.id)
+	}
+}

@@ -1,0 +1,217 @@
+package tiered
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"time"
+
+	"github.com/tiered-go/tiered/internal/store"
+)
+
+const (
+	levelWarn = slog.LevelWarn
+	// failuresInText is how many of a run's failures its error spells out.
+	failuresInText = 20
+)
+
+// conclude ends a run whose tasks have all ended.
+func (s *Scheduler) conclude(r *run) {
+	s.heed(&r.top)
+	r.closing = true
+	if !r.dispatched || !r.canceled && r.fault == nil && !r.top.failed {
+		s.commitEnd(r)
+		return
+	}
+	// Its children first: were it to end first, a crash could leave them running.
+	s.inBackground(new(chore), func() error {
+		err := s.cancelChildren(s.background, r.id)
+		s.lock()
+		defer s.unlock()
+		if err != nil && !s.journal.closed && !s.forced {
+			return err
+		}
+		s.commitEnd(r)
+		return nil
+	})
+}
+
+func (s *Scheduler) commitEnd(r *run) {
+	if r.lost {
+		return
+	}
+	f, e := &r.top, s.change(r)
+	e.Op, e.record = store.End, r.record
+	e.Outcome = store.Outcome{State: store.Succeeded, Finished: r.now(), Warnings: f.warnings}
+	switch {
+	case r.canceled:
+		e.Outcome.State, e.result = store.Canceled, canceledError(r.record, r.cause)
+	case f.failed || r.fault != nil:
+		e.Outcome.State, e.result = store.Failed, failedError(r.record, r.fault, f)
+	}
+	if e.result != nil {
+		e.Outcome.Error = e.result.Error()
+	}
+	if r.dormant != nil {
+		s.closeDormant(r, e)
+	}
+	switch {
+	case s.durable:
+	case f.extras == nil && f.numbers == nil && e.result == nil:
+		e.Snapshot = &plainSnapshot{f.plan, f.records}
+	default:
+		snap := r.snapshot(true)
+		snap.err, e.Snapshot = e.result, snap
+	}
+	s.addTriggers(e, r.hooked, func() []store.Task { return r.snapshot(true).Tasks() })
+}
+
+// ending returns the change that ends a run which has no frames here: one that
+// waits, or that was claimed only to be refused.
+func (s *Scheduler) ending(record *store.Run, rows []store.Task, state store.State, err error) *entry {
+	e := &entry{record: record, result: err}
+	e.Op, e.Run, e.Epoch, e.Job = store.End, record.ID, record.Epoch, record.Job
+	e.Outcome = store.Outcome{State: state, Finished: s.now(), Error: err.Error()}
+	for i := range rows {
+		if !rows[i].State.Ended() {
+			rows[i] = closeRow(rows[i], store.Canceled, "the run was canceled", s.now())
+			e.Tasks = append(e.Tasks, rows[i])
+		}
+	}
+	s.addTriggers(e, nil, func() []store.Task { return rows })
+	return e
+}
+
+func closeRow(row store.Task, state store.State, reason string, now int64) store.Task {
+	row.State, row.Finished, row.Detail = state, now, new(*orNone(row.Detail))
+	row.Detail.Reason, row.Detail.RetryAt = reason, 0
+	return row
+}
+
+// refuse ends a claimed run that must not start, and reports whether it did.
+func (s *Scheduler) refuse(j *job, record *store.Run, rows []store.Task) bool {
+	switch o := record.Origin; {
+	case o.Fault != "":
+		s.enqueue(s.ending(record, rows, store.Failed, failedError(record, errors.New(o.Fault), nil)))
+	case o.Expires != 0 && s.now() > o.Expires && len(rows) == 0 && !record.Crashed && record.Due <= o.Expires:
+		err := fmt.Errorf("tiered: run %d of job %q was dropped: it could not start within MaxLate", record.ID, j.Name)
+		s.enqueue(s.ending(record, rows, store.Skipped, err))
+		s.slotExpired(record.Schedule)
+	default:
+		return false
+	}
+	return true
+}
+
+// final returns the run as it is once the entry's end has been committed.
+func (e *entry) final() *store.Run {
+	record := *e.record
+	record.State, record.Finished, record.Error, record.Warnings = e.Outcome.State, e.Outcome.Finished, e.Outcome.Error, e.Outcome.Warnings
+	record.Late = record.Late || e.Late
+	return &record
+}
+
+// ended acts on a run's end, once the store has it.
+func (s *Scheduler) ended(e *entry) {
+	record, id := e.record, RunID(e.Run)
+	var hooked *hookedRun
+	if r := e.run; r != nil {
+		r.leaving, hooked = false, r.hooked
+		s.forget(r)
+	}
+	if e.Late {
+		s.reportLate(record, e.Outcome.State)
+	}
+	s.emitRun(RunEnded, record, e.Outcome.State, e.Outcome.Error)
+	switch state := e.Outcome.State; {
+	case state == store.Failed:
+		s.logLater(slog.LevelError, "run failed", "job", record.Job, "run", id, "error", e.Outcome.Error)
+	case state == store.Canceled && e.run != nil:
+		s.logLater(slog.LevelInfo, "run canceled", "job", record.Job, "run", id)
+	case state == store.Succeeded && s.debug.Load():
+		s.logLater(slog.LevelDebug, "run succeeded", "job", record.Job, "run", id, "took", time.Duration(e.Outcome.Finished-record.Started))
+	}
+	if s.hooks.runs {
+		s.hookEnd(hooked, e.final())
+	}
+	if record.Schedule != "" {
+		s.scheduledRunEnded(record, e.Outcome.Finished)
+	}
+	s.wake(id, e.result)
+}
+
+func canceledError(record *store.Run, cause error) error {
+	err := &wordedError{fmt.Sprintf("tiered: run %d of job %q was canceled", record.ID, record.Job), []error{context.Canceled}}
+	if cause != nil && cause != context.Canceled { //nolint:errorlint // one that wraps it has more to say
+		err.text += ": " + clip(strings.TrimPrefix(fmt.Sprint(cause), "tiered: "), maxErrorText)
+		err.causes = append(err.causes, cause)
+	}
+	return err
+}
+
+func failedError(record *store.Run, fault error, f *frame) error {
+	return joinFailures(fmt.Sprintf("tiered: run %d of job %q failed: ", record.ID, record.Job), fault, f)
+}
+
+// joinFailures returns an error that wraps fault and the frame's failures; either
+// may be nil. It words them from their stored texts, so that no user code runs.
+func joinFailures(prefix string, fault error, f *frame) error {
+	var texts []string
+	var causes []error
+	if fault != nil {
+		texts, causes = append(texts, fault.Error()), append(causes, fault)
+	}
+	for i := int32(0); f != nil && int(i) < len(f.records); i++ {
+		if f.records[i].state != store.Failed || f.detail(i).Optional {
+			continue
+		}
+		if len(texts) < failuresInText {
+			texts = append(texts, (&TaskError{f.path(i), int(f.records[i].attempts), errors.New(f.detail(i).Error)}).Error())
+		}
+		causes = append(causes, f.taskError(i))
+	}
+	if more := len(causes) - len(texts); more > 0 {
+		texts = append(texts, fmt.Sprintf("and %d more", more))
+	}
+	return &wordedError{prefix + strings.Join(texts, "; "), causes}
+}
+
+func (f *frame) taskError(i int32) *TaskError {
+	err := f.extra(i).err
+	if err == nil {
+		err = errors.New(f.detail(i).Error)
+	}
+	return &TaskError{f.path(i), int(f.records[i].attempts), err}
+}
+
+// storedError returns the error of an ended run that was read from the store.
+func (s *Scheduler) storedError(ctx context.Context, record *store.Run) error {
+	if record.State == store.Succeeded {
+		return nil
+	}
+	if keeper, ok := s.store.(store.Keeper); ok {
+		if snap := keeper.Snapshot(record.ID); snap != nil && snap.Err() != nil {
+			return snap.Err()
+		}
+	}
+	err := &wordedError{text: record.Error}
+	if record.State == store.Canceled {
+		err.causes = []error{context.Canceled}
+	}
+	if record.State != store.Failed {
+		return err
+	}
+	_, rows, _ := s.store.Run(ctx, record.ID, true) // failing that, the text has to do
+	for _, row := range rows {
+		if d := orNone(row.Detail); row.Parent == 0 && row.State == store.Failed && !d.Optional && !d.Removed {
+			err.causes = append(err.causes, &TaskError{row.Name, int(row.Attempts), errors.New(d.Error)})
+		}
+	}
+	return err
+}
+
+func unfinishedError(id RunID) error {
+	return errorf(ErrShutdown, "the scheduler shut down before run %d ended; it goes on at the next start, or on another node", id)
+}

@@ -1,0 +1,105 @@
+package tiered
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/tiered-go/tiered/internal/store"
+)
+
+// Stats is the scheduler's load at one moment. Workers and Pools are this node's;
+// Queues and Nodes are the cluster's.
+type Stats struct {
+	Started bool         `json:"started"`
+	Store   string       `json:"store"` // "memory", "file" or "cluster"
+	Workers int          `json:"workers"`
+	Busy    int          `json:"busy"`
+	Ready   int          `json:"ready"` // tasks that wait only for a worker
+	Pools   []PoolStats  `json:"pools,omitzero"`
+	Queues  []QueueStats `json:"queues,omitzero"`
+	Nodes   []NodeStats  `json:"nodes,omitzero"` // in a cluster
+}
+
+// PoolStats is the load of one pool.
+type PoolStats struct {
+	Name string `json:"name"`
+	Pool
+	Busy    int `json:"busy"`
+	Waiting int `json:"waiting"`
+}
+
+// QueueStats sums up one job's runs.
+type QueueStats struct {
+	Job         string    `json:"job"`
+	Waiting     int       `json:"waiting"`
+	Running     int       `json:"running"`
+	Oldest      time.Time `json:"oldest,omitzero"` // when the first run in the queue was due
+	LastSuccess time.Time `json:"lastSuccess,omitzero"`
+	Failing     bool      `json:"failing,omitzero"` // a run has failed since LastSuccess
+}
+
+// NodeStats is one live process of a cluster.
+type NodeStats struct {
+	Name    string    `json:"name"`
+	Self    bool      `json:"self,omitzero"`
+	Started bool      `json:"started"` // otherwise it only submits
+	Workers int       `json:"workers"`
+	Runs    int       `json:"runs"`
+	Jobs    []string  `json:"jobs,omitzero"`
+	Since   time.Time `json:"since"`
+	Seen    time.Time `json:"seen"`
+}
+
+// Stats reports on workers, pools, queues and nodes, each by name.
+func (s *Scheduler) Stats(ctx context.Context) (Stats, error) {
+	stats := Stats{Store: "memory", Workers: s.workers}
+	if s.durable {
+		stats.Store = "file"
+	}
+	s.mu.Lock()
+	stats.Started, stats.Busy, stats.Ready = s.state == started, s.busy, s.waiting
+	for _, name := range slices.Sorted(maps.Keys(s.pools)) {
+		p := s.pools[name]
+		stats.Pools = append(stats.Pools, PoolStats{name, p.Pool, p.busy, p.waiting})
+	}
+	s.mu.Unlock()
+
+	queues, err := s.store.Queues(ctx)
+	if err != nil {
+		return Stats{}, storeError(err)
+	}
+	for _, q := range queues {
+		stats.Queues = append(stats.Queues, QueueStats{q.Job, q.Waiting, q.Running, s.timeOf(q.Oldest), s.timeOf(q.LastSuccess), q.Failing})
+	}
+	if s.cluster == nil {
+		return stats, nil
+	}
+	stats.Store = "cluster"
+	nodes, err := s.cluster.Nodes(ctx)
+	if err != nil {
+		return Stats{}, storeError(err)
+	}
+	for _, n := range nodes {
+		stats.Nodes = append(stats.Nodes, NodeStats{n.Name, n.Self, n.Started, n.Workers, n.Runs, n.Jobs, s.timeOf(n.Since), s.timeOf(n.Seen)})
+	}
+	return stats, nil
+}
+
+// Health is for probes. It returns nil while the scheduler is started and its
+// store works; otherwise [ErrNotStarted], [ErrShutdown] or the store's error.
+func (s *Scheduler) Health(ctx context.Context) error {
+	s.mu.Lock()
+	state, err := s.state, s.journal.err
+	s.mu.Unlock()
+	switch {
+	case state == created:
+		return ErrNotStarted
+	case state != started:
+		return ErrShutdown
+	case err == nil:
+		_, err = s.store.Runs(ctx, store.Filter{Limit: 1})
+	}
+	return storeError(err)
+}

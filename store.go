@@ -1,0 +1,157 @@
+package tiered
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/tiered-go/tiered/internal/store"
+)
+
+// Store keeps runs and schedules beyond the life of the process. Get one from
+// sqlite.Open or postgres.Open, give it to one scheduler at a time, and close it
+// after Shutdown. Its methods are not for callers, and may change in any release.
+type Store interface {
+	store.Store
+}
+
+// Retention bounds history. Outside these limits, and never dropped, are a job's
+// newest run, a child of an unfinished run, cursors and schedules. History in
+// memory also keeps within 32 MiB.
+type Retention struct {
+	// Runs is how many ended runs each job keeps; 0 means 100,000. Successes and
+	// failures are counted apart, so that neither pushes the other out.
+	Runs int
+	// Age is how long an ended run is kept; 0 means 30 days.
+	Age time.Duration
+}
+
+// storeError words an error from the store for callers.
+func storeError(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("tiered: store: %w", err)
+}
+
+// read returns a run as the store has it.
+func (s *Scheduler) read(ctx context.Context, id RunID, tasks bool) (store.Run, []store.Task, error) {
+	record, rows, err := s.store.Run(ctx, store.RunID(id), tasks)
+	if errors.Is(err, store.ErrNotFound) {
+		return record, nil, errorf(ErrNotFound, "no run %d exists, or it has passed out of history", id)
+	}
+	return record, rows, storeError(err)
+}
+
+// notified acts on what the store has heard from outside.
+func (s *Scheduler) notified(n store.Notice) {
+	s.lock()
+	defer s.unlock()
+	for _, id := range n.Lost {
+		if r := s.live[RunID(id)]; r != nil {
+			s.lose(r, errLeaseLost)
+		}
+	}
+	for _, id := range n.Canceled {
+		if r := s.live[RunID(id)]; r != nil {
+			s.cancelRun(r, nil)
+		}
+	}
+	for _, name := range n.Ready {
+		if j := s.jobs[name]; j != nil {
+			s.lookForRuns(j)
+		}
+	}
+	for _, id := range n.Ended {
+		s.recheck(RunID(id))
+	}
+	for _, name := range n.Pools {
+		if p := s.pools[name]; p != nil {
+			s.admit(p)
+		}
+	}
+	if n.Poll {
+		s.poll()
+	}
+	s.schedulesChanged(n.Schedules, n.AllSchedules)
+	if n.Catalog {
+		s.catalog.stale = true
+		s.inBackground(&s.catalog.loading, func() error { return s.loadCatalog(s.background, false) })
+	}
+}
+
+func (s *Scheduler) poll() {
+	for id := range s.waiters {
+		s.recheck(id)
+	}
+	for _, p := range s.pools {
+		s.admit(p)
+	}
+}
+
+// catalog is the jobs of a cluster's started nodes. Scheduler.mu guards all but turn.
+type catalog struct {
+	turn     sync.Mutex // so that an older answer never replaces a newer; taken before Scheduler.mu
+	loading  chore
+	stale    bool
+	loaded   int64 // when, by Scheduler.clock
+	jobs     map[string]*remoteJob
+	triggers triggerIndex
+	declared map[string]bool // schedules
+}
+
+// remoteJob is a job as some node declared it.
+type remoteJob struct {
+	JobPlan
+	spec []byte
+}
+
+// describe returns a copy that shares nothing.
+func (j *remoteJob) describe() (p JobPlan) {
+	_ = json.Unmarshal(j.spec, &p) // it has been read once already
+	return p
+}
+
+// catalogLife bounds how stale the catalog is on a node that hears no news.
+const catalogLife = 5 * time.Second
+
+func (s *Scheduler) loadCatalog(ctx context.Context, force bool) error {
+	if s.cluster == nil {
+		return nil
+	}
+	c := &s.catalog
+	c.turn.Lock()
+	defer c.turn.Unlock()
+	s.lock()
+	fresh := !force && !c.stale && c.jobs != nil && s.clock-c.loaded < int64(catalogLife)
+	c.stale = false
+	s.mu.Unlock()
+	if fresh {
+		return nil
+	}
+	records, err := s.cluster.Catalog(ctx)
+	jobs, triggers, declared := map[string]*remoteJob{}, triggerIndex{}, map[string]bool{}
+	for _, record := range records {
+		j := &remoteJob{spec: record.Spec}
+		if err := json.Unmarshal(record.Spec, &j.JobPlan); err != nil {
+			s.log.Warn("cannot read another node's job", "job", record.Name, "error", err)
+			continue
+		}
+		jobs[j.Name] = j
+		triggers.add(j.Name, j.Triggers)
+		for _, name := range j.Schedules {
+			declared[name] = true
+		}
+	}
+	s.lock()
+	defer s.unlock()
+	if err != nil {
+		c.stale = true
+		return storeError(err)
+	}
+	c.jobs, c.triggers, c.declared, c.loaded = jobs, triggers, declared, s.clock
+	return nil
+}

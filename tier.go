@@ -1,0 +1,144 @@
+package tiered
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/tiered-go/tiered/internal/store"
+	"github.com/tiered-go/tiered/internal/workers"
+)
+
+// plan is a set of tasks compiled, once, into tiers and latches. It is the one
+// place that knows the order rule, and it never changes: what a run counts down
+// is a copy of counts.
+type plan struct {
+	shapes []shape        // in the order declared
+	order  []workers.Item // the tasks by tier, then group
+	cell   []int32        // for each task, the latch that its end counts down
+
+	latches []latch // each comes after all that it waits for
+	edges   []int32
+	counts  []int32
+	roots   []int32 // the gates that wait for nothing
+
+	index map[string]int32 // by name; set by validation
+}
+
+// shape is what order and history need to know of a task.
+type shape struct {
+	name, group string
+	tier        int
+	detail      *store.Detail // the declared settings; nil for none
+}
+
+var noDetail store.Detail
+
+// orNone lets readers ignore that most tasks have no detail.
+func orNone(d *store.Detail) *store.Detail {
+	if d == nil {
+		return &noDetail
+	}
+	return d
+}
+
+func (t *shape) declared() *store.Detail { return orNone(t.detail) }
+
+// waitsFor is the order rule.
+func (t *shape) waitsFor(u *shape) bool {
+	d := t.declared()
+	return u.tier < t.tier &&
+		(t.group == u.group || t.group == "" || u.group == "" || d.AfterAll || slices.Contains(d.After, u.group))
+}
+
+func shapesOf(tasks []Task) []shape {
+	shapes := make([]shape, len(tasks))
+	last := &noDetail
+	for i := range tasks {
+		t := &tasks[i]
+		shapes[i] = shape{name: t.Name, group: t.Group, tier: t.Tier}
+		if len(t.After) == 0 && !t.AfterAll && !t.Optional && !t.Always && t.Pool == "" && t.Repair == nil {
+			continue
+		}
+		// Neighbours are mostly alike, and a million children should share one.
+		if last.AfterAll != t.AfterAll || last.Optional != t.Optional || last.Always != t.Always ||
+			last.Pool != t.Pool || last.Repairable != (t.Repair != nil) || !slices.Equal(last.After, t.After) {
+			last = &store.Detail{
+				After: slices.Clone(t.After), AfterAll: t.AfterAll, Optional: t.Optional, Always: t.Always,
+				Pool: t.Pool, Repairable: t.Repair != nil,
+			}
+		}
+		shapes[i].detail = last
+	}
+	return shapes
+}
+
+// compile takes time and memory in step with the tasks and their After lists,
+// though the rule relates every pair of tasks: a task waits for at most a few
+// latches, each of which stands for everything up to a tier.
+func compile(shapes []shape) *plan {
+	p := &plan{shapes: shapes, order: make([]workers.Item, len(shapes)), cell: make([]int32, len(shapes))}
+	groups := p.sort()
+	b := newLatchBuilder(p, groups)
+	for lo := 0; lo < len(shapes); {
+		hi := p.runEnd(lo, len(shapes), func(a, b *shape) bool { return a.tier == b.tier })
+		b.addTier(lo, hi)
+		lo = hi
+	}
+	b.finish()
+	return p
+}
+
+// sort fills in order, and numbers the groups as they first appear; no group is 0.
+func (p *plan) sort() map[string]int32 {
+	groups := map[string]int32{"": 0}
+	sorted := true
+	for i := range p.shapes {
+		t := &p.shapes[i]
+		p.order[i].Index = int32(i)
+		// Until the latches are built, cell holds each task's group.
+		if i > 0 && t.group == p.shapes[i-1].group {
+			p.cell[i] = p.cell[i-1]
+		} else if id, ok := groups[t.group]; ok {
+			p.cell[i] = id
+		} else {
+			p.cell[i] = int32(len(groups))
+			groups[t.group] = p.cell[i]
+		}
+		if i > 0 && cmp.Or(cmp.Compare(p.shapes[i-1].tier, t.tier), cmp.Compare(p.cell[i-1], p.cell[i])) > 0 {
+			sorted = false
+		}
+	}
+	if sorted {
+		return groups
+	}
+	type key struct {
+		tier         int
+		group, index int32
+	}
+	keys := make([]key, len(p.shapes))
+	for i := range keys {
+		keys[i] = key{p.shapes[i].tier, p.cell[i], int32(i)}
+	}
+	slices.SortFunc(keys, func(a, b key) int {
+		if a.tier != b.tier {
+			return cmp.Compare(a.tier, b.tier)
+		}
+		return cmp.Or(int(a.group-b.group), int(a.index-b.index))
+	})
+	for i, k := range keys {
+		p.order[i].Index = k.index
+	}
+	return groups
+}
+
+// at returns the task at a position of order.
+func (p *plan) at(position int) *shape { return &p.shapes[p.order[position].Index] }
+
+// runEnd returns where the tasks that are like the one at lo end, at most at limit.
+func (p *plan) runEnd(lo, limit int, alike func(a, b *shape) bool) int {
+	hi := lo + 1
+	for first := p.at(lo); hi < limit && alike(first, p.at(hi)); {
+		hi++
+	}
+	return hi
+}

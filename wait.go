@@ -1,0 +1,346 @@
+package tiered
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/tiered-go/tiered/internal/store"
+)
+
+// waiter is a call that waits for a run. Scheduler.mu guards it until it is woken.
+type waiter struct {
+	woken chan struct{}
+	ring  func() // sends on woken
+
+	id     RunID
+	next   *waiter      // for the same run
+	task   *taskContext // that made the call, if one did
+	target *job         // the run's job, if this node has it
+	ctx    context.Context
+	job    *job // set while this is a Run whose run has not begun
+	unsure bool // the run may have ended before the waiter was listed
+
+	finished bool
+	err      error
+}
+
+func (w *waiter) init() {
+	w.woken = make(chan struct{}, 1)
+	w.ring = func() { w.woken <- struct{}{} }
+}
+
+func (w *waiter) letGo() {
+	if w.job != nil {
+		w.job.held--
+		w.job = nil
+	}
+}
+
+func (s *Scheduler) listen(w *waiter, id RunID) {
+	w.id, w.next = id, s.waiters[id]
+	s.waiters[id] = w
+}
+
+func (s *Scheduler) unlisten(w *waiter) {
+	s.dismiss(w.id, func(other *waiter) bool { return other == w }, nil)
+}
+
+// wake ends every wait for a run.
+func (s *Scheduler) wake(id RunID, err error) {
+	w := s.waiters[id]
+	if w != nil {
+		delete(s.waiters, id)
+	}
+	for ; w != nil; w = w.next {
+		s.finishWait(w, err)
+	}
+}
+
+func (s *Scheduler) finishWait(w *waiter, err error) {
+	w.letGo()
+	w.err = err
+	s.later(w.ring)
+}
+
+// dismiss ends the waits for a run that match.
+func (s *Scheduler) dismiss(id RunID, match func(*waiter) bool, err error) {
+	head := s.waiters[id]
+	for link := &head; *link != nil; {
+		if w := *link; match(w) {
+			*link = w.next
+			s.finishWait(w, err)
+		} else {
+			link = &w.next
+		}
+	}
+	if head == nil {
+		delete(s.waiters, id)
+	} else {
+		s.waiters[id] = head
+	}
+}
+
+// dismissWaiters ends the waits that match, because the scheduler is stopping.
+func (s *Scheduler) dismissWaiters(match func(*waiter) bool) {
+	for id := range s.waiters {
+		s.dismiss(id, match, unfinishedError(id))
+	}
+}
+
+// Wait returns a run's error once it has ended, on whichever node. It returns
+// [ErrNotStarted] if no started scheduler could take the run, and [ErrShutdown] if
+// this one stops first. The end of ctx ends the wait, not the run.
+//
+// Given a task's context, Wait gives up that task's worker and pool slot while it
+// waits, and refuses a wait that could never end.
+func (s *Scheduler) Wait(ctx context.Context, id RunID) error {
+	w := &waiter{task: s.callerOf(ctx)}
+	w.init()
+	s.mu.Lock()
+	s.listen(w, id)
+	w.unsure = true
+	s.mu.Unlock()
+	return s.waitFor(ctx, w, false)
+}
+
+// waitFor waits with a waiter that has been listed. If the run is the caller's
+// own, the end of ctx cancels it.
+func (s *Scheduler) waitFor(ctx context.Context, w *waiter, own bool) error {
+	if w.unsure {
+		if settled, err := s.lookUp(ctx, w); settled {
+			s.giveUp(w)
+			return err
+		}
+	}
+	if w.task != nil {
+		undo, err := s.parkFor(w)
+		if err != nil {
+			if s.giveUp(w); own {
+				_ = s.Cancel(context.WithoutCancel(ctx), w.id) // it could never start; err says so
+			}
+			return err
+		}
+		defer undo()
+	}
+	if gone := ctx.Done(); gone != nil {
+		select {
+		case <-w.woken:
+			w.finished = true
+			return w.err
+		case <-gone:
+		}
+		var err error
+		if own {
+			err = s.cancel(context.WithoutCancel(ctx), w.id, context.Cause(ctx))
+		}
+		if !own || err != nil {
+			s.giveUp(w)
+			return ctx.Err()
+		}
+	}
+	<-w.woken
+	w.finished = true
+	return w.err
+}
+
+func (s *Scheduler) giveUp(w *waiter) {
+	s.lock()
+	defer s.unlock()
+	s.unlisten(w)
+}
+
+// lookUp settles a wait at once, if the run has ended or never will here.
+func (s *Scheduler) lookUp(ctx context.Context, w *waiter) (settled bool, err error) {
+	s.mu.Lock()
+	r := s.live[w.id]
+	if r != nil {
+		w.target = r.job
+	}
+	s.mu.Unlock()
+	if r != nil {
+		return false, nil
+	}
+	record, _, err := s.read(ctx, w.id, false)
+	if err != nil {
+		// It may have ended, and passed out of history, since the waiter was listed.
+		select {
+		case <-w.woken:
+			return true, w.err
+		default:
+			return true, err
+		}
+	}
+	if record.State.Ended() {
+		return true, s.storedError(ctx, &record)
+	}
+	s.mu.Lock()
+	w.target = s.jobs[record.Job]
+	state := s.state
+	stopping := (s.durable && state == draining || state == stopped) && s.live[w.id] == nil
+	s.mu.Unlock()
+	switch {
+	case stopping:
+		return true, unfinishedError(w.id)
+	case record.Held || record.State == store.Running:
+		return false, nil
+	}
+	err = s.checkTaken(ctx, record.Job)
+	return err != nil, err
+}
+
+// checkTaken returns ErrNotStarted if no scheduler takes the job's queued runs.
+func (s *Scheduler) checkTaken(ctx context.Context, job string) error {
+	s.mu.Lock()
+	here := s.jobs[job] != nil && (s.state != created || s.starting != nil)
+	s.mu.Unlock()
+	if here {
+		return nil
+	}
+	if s.cluster != nil {
+		nodes, err := s.cluster.Nodes(ctx)
+		takes := func(n store.Node) bool { return n.Started && slices.Contains(n.Jobs, job) }
+		if err != nil || slices.ContainsFunc(nodes, takes) {
+			return storeError(err)
+		}
+	}
+	return errorf(ErrNotStarted, "no started scheduler has job %q, so its runs would wait for ever; register it and call Start", job)
+}
+
+// parkFor gives up the worker of the task that waits, and returns how to get it back.
+func (s *Scheduler) parkFor(w *waiter) (undo func(), err error) {
+	c := w.task
+	a := c.materialize()
+	s.lock()
+	defer s.unlock()
+	if !c.running() {
+		return func() {}, nil
+	}
+	if err := s.checkWait(c, w.id, w.target); err != nil {
+		return nil, err
+	}
+	if c.run.awaits == nil {
+		c.run.awaits = map[*waiter]struct{}{}
+	}
+	c.run.awaits[w] = struct{}{}
+	s.park(c, a)
+	return func() {
+		s.lock()
+		delete(c.run.awaits, w)
+		s.unpark(c, a)
+	}, nil
+}
+
+// checkWait refuses to let a task wait for a run that cannot end before the task
+// does. The run is id, or a new one of j if that is 0.
+func (s *Scheduler) checkWait(c *taskContext, id RunID, j *job) error {
+	if !c.running() {
+		return nil
+	}
+	stuck := map[*run]bool{c.run: true}
+	var blocked func(id RunID, j *job) bool
+	waits := func(r *run) bool {
+		verdict, seen := stuck[r]
+		if seen {
+			return verdict
+		}
+		stuck[r] = true // a cycle back to it is no way out
+		for w := range r.awaits {
+			if verdict = s.waiters[w.id] != nil && blocked(w.id, w.target); verdict {
+				break
+			}
+		}
+		stuck[r] = verdict
+		return verdict
+	}
+	blocked = func(id RunID, j *job) bool {
+		if r := s.live[id]; r != nil {
+			return waits(r)
+		}
+		if j == nil || j.MaxConcurrent < 0 || j.live < j.MaxConcurrent || id != 0 && s.waiters[id] == nil {
+			return false
+		}
+		for _, r := range s.live {
+			if r.job == j && !waits(r) {
+				return false
+			}
+		}
+		return true
+	}
+	if !blocked(id, j) {
+		return nil
+	}
+	if s.live[id] != nil {
+		return errorf(ErrInvalid, "task %q would wait for ever: run %d cannot end before it does", c.path(c.i), id)
+	}
+	return errorf(ErrInvalid, "task %q would wait for ever: job %q is at its MaxConcurrent of %d, and those runs cannot end before this task does",
+		c.path(c.i), j.Name, j.MaxConcurrent)
+}
+
+// recheck has the store asked whether a run that is waited on has ended elsewhere.
+func (s *Scheduler) recheck(id RunID) {
+	if s.waiters[id] == nil || s.live[id] != nil || s.cluster == nil {
+		return
+	}
+	if s.elsewhere == nil {
+		s.elsewhere = map[RunID]struct{}{}
+	}
+	s.elsewhere[id] = struct{}{}
+	s.inBackground(&s.rechecking, func() error {
+		s.mu.Lock()
+		ids := slices.Collect(maps.Keys(s.elsewhere))
+		s.elsewhere = nil
+		s.mu.Unlock()
+		for chunk := range slices.Chunk(ids, pageSize) {
+			if err := s.wakeEnded(chunk); err != nil {
+				s.mu.Lock()
+				for _, id := range ids {
+					s.recheck(id)
+				}
+				s.mu.Unlock()
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func (s *Scheduler) wakeEnded(ids []RunID) error {
+	records, err := s.readMany(s.background, ids)
+	if err != nil {
+		return err
+	}
+	verdicts := map[RunID]error{}
+	for _, id := range ids {
+		if record := records[id]; record == nil {
+			verdicts[id] = errorf(ErrNotFound, "run %d has passed out of history", id)
+		} else if record.State.Ended() {
+			verdicts[id] = s.storedError(s.background, record)
+		}
+	}
+	s.lock()
+	defer s.unlock()
+	for id, err := range verdicts {
+		if s.live[id] == nil {
+			s.wake(id, err)
+		}
+	}
+	return nil
+}
+
+// readMany reads up to pageSize runs.
+func (s *Scheduler) readMany(ctx context.Context, ids []RunID) (map[RunID]*store.Run, error) {
+	if len(ids) == 0 {
+		return nil, nil
+	}
+	f := store.Filter{Limit: len(ids)}
+	for _, id := range ids {
+		f.IDs = append(f.IDs, store.RunID(id))
+	}
+	page, err := s.store.Runs(ctx, f)
+	records := make(map[RunID]*store.Run, len(page))
+	for i := range page {
+		records[RunID(page[i].ID)] = &page[i]
+	}
+	return records, storeError(err)
+}
