@@ -91,6 +91,7 @@ func (b *latchBuilder) link(from, to int32) {
 	}
 }
 
+func sameTier(a, b *shape) bool  { return a.tier == b.tier }
 func sameGroup(a, b *shape) bool { return a.group == b.group }
 
 func sameGate(a, b *shape) bool {

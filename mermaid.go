@@ -10,83 +10,153 @@ import (
 )
 
 // Mermaid draws the plan as a Mermaid flowchart: a box for each group, and arrows
-// for what waits for what. Where many tasks wait for many, the arrows meet in a
-// dot, so that the picture grows no faster than the job.
+// for what waits for what, less those that others imply. Where many tasks wait for
+// many, the arrows meet in a dot, so that the picture grows no faster than the job.
 func (p JobPlan) Mermaid() string {
-	compiled := compile(p.shapes())
-	var b strings.Builder
-	b.WriteString("flowchart LR\n")
-	p.writeNodes(&b)
-
-	// Each latch stands for the nodes that end last before it opens. Those of a
-	// group's earlier tiers are behind them, and need no arrows of their own.
-	fronts := make([][]string, len(compiled.latches))
-	isCell := make([]bool, len(compiled.latches))
-	for _, l := range compiled.cell {
-		isCell[l] = true
+	c := &chart{plan: compile(p.shapes()), newest: map[string]*bunch{}}
+	c.WriteString("flowchart LR\n")
+	c.writeNodes()
+	for lo := 0; lo < len(c.order); {
+		hi := c.runEnd(lo, len(c.order), sameTier)
+		c.writeTier(lo, hi)
+		lo = hi
 	}
-	reach := newReach(compiled)
-	for l, at := range compiled.latches {
-		if !isCell[l] {
-			for _, source := range reach.direct(int32(l)) {
-				fronts[l] = append(fronts[l], fronts[source]...)
-			}
-		}
-		fans := int(at.hi - at.lo)
-		for _, next := range compiled.followers(int32(l)) {
-			fans += int(compiled.latches[next].hi - compiled.latches[next].lo)
-		}
-		if len(fronts[l])*fans > len(fronts[l])+fans+2 {
-			dot := fmt.Sprintf("j%d", l)
-			fmt.Fprintf(&b, "  %s((\" \"))\n", dot)
-			writeArrows(&b, fronts[l], dot)
-			fronts[l] = []string{dot}
-		}
-		for _, item := range compiled.order[at.lo:at.hi] {
-			node, cell := fmt.Sprintf("t%d", item.Index), compiled.cell[item.Index]
-			writeArrows(&b, fronts[l], node)
-			fronts[cell] = append(fronts[cell], node)
-		}
-	}
-	return b.String()
+	return c.String()
 }
 
-func (p *JobPlan) writeNodes(b *strings.Builder) {
+// chart is a flowchart being written, tier by tier.
+type chart struct {
+	strings.Builder
+	*plan
+	newest map[string]*bunch // by group
+	loose  []*bunch          // those that nothing waits for yet
+	dots   int
+}
+
+// bunch is one group's tasks in one tier.
+type bunch struct {
+	*shape            // of its first task
+	nodes    []string // its tasks, or the dot that they lead to
+	after    []*bunch
+	afterAll bool
+	followed bool
+	uses     int
+}
+
+// implies reports whether waiting for c is also waiting for other.
+func (c *bunch) implies(other *bunch) bool {
+	return other.tier < c.tier && (c.afterAll || other.group == "" || slices.Contains(c.after, other))
+}
+
+func (c *chart) writeNodes() {
 	var groups []string
 	members := map[string][]int{}
-	for i, t := range p.Tasks {
-		if members[t.Group] == nil {
-			groups = append(groups, t.Group)
+	for i, t := range c.shapes {
+		if members[t.group] == nil {
+			groups = append(groups, t.group)
 		}
-		members[t.Group] = append(members[t.Group], i)
+		members[t.group] = append(members[t.group], i)
 	}
 	for g, group := range groups {
 		indent := "  "
 		if group != "" {
-			fmt.Fprintf(b, "  subgraph g%d[\"%s\"]\n", g, mermaidText(group))
+			fmt.Fprintf(c, "  subgraph g%d[\"%s\"]\n", g, mermaidText(group))
 			indent = "    "
 		}
 		for _, i := range members[group] {
-			t := &p.Tasks[i]
-			note := fmt.Sprintf("tier %d", t.Tier)
-			if t.Optional {
+			t := &c.shapes[i]
+			note := fmt.Sprintf("tier %d", t.tier)
+			if t.declared().Optional {
 				note += ", optional"
 			}
-			if t.Always {
+			if t.declared().Always {
 				note += ", always"
 			}
-			fmt.Fprintf(b, "%st%d[\"%s<br>%s\"]\n", indent, i, mermaidText(t.Name), note)
+			fmt.Fprintf(c, "%st%d[\"%s<br>%s\"]\n", indent, i, mermaidText(t.name), note)
 		}
 		if group != "" {
-			b.WriteString("  end\n")
+			c.WriteString("  end\n")
 		}
 	}
 }
 
-func writeArrows(b *strings.Builder, from []string, to string) {
-	for _, node := range from {
-		fmt.Fprintf(b, "  %s --> %s\n", node, to)
+func (c *chart) writeTier(lo, hi int) {
+	var added []*bunch
+	var waitForAll []string
+	for at := lo; at < hi; {
+		end, t := c.runEnd(at, hi, sameGate), c.at(at)
+		if len(added) == 0 || added[len(added)-1].group != t.group {
+			added = append(added, &bunch{shape: t})
+		}
+		var nodes []string
+		for _, item := range c.order[at:end] {
+			nodes = append(nodes, fmt.Sprintf("t%d", item.Index))
+		}
+		own := added[len(added)-1]
+		own.nodes = append(own.nodes, nodes...)
+		if t.group == "" || t.declared().AfterAll {
+			own.afterAll, waitForAll = true, append(waitForAll, nodes...)
+		} else {
+			c.writeGate(t, own, nodes)
+		}
+		at = end
 	}
+	if waitForAll != nil {
+		var ends []string
+		for _, source := range c.loose {
+			if !source.followed {
+				ends = append(ends, source.nodes...)
+			}
+		}
+		c.connect(ends, waitForAll, len(waitForAll))
+		c.loose = nil
+	}
+	for _, own := range added {
+		for _, source := range own.after {
+			source.followed = true
+		}
+		c.newest[own.group] = own
+	}
+	c.loose = append(c.loose, added...)
+}
+
+// mostCompared bounds the search for implied arrows, which is quadratic.
+const mostCompared = 32
+
+func (c *chart) writeGate(t *shape, own *bunch, nodes []string) {
+	var sources []*bunch
+	for _, group := range slices.Compact(slices.Sorted(slices.Values(append([]string{"", t.group}, t.declared().After...)))) {
+		if source := c.newest[group]; source != nil {
+			sources = append(sources, source)
+		}
+	}
+	for _, source := range sources {
+		if len(sources) > mostCompared || !slices.ContainsFunc(sources, func(other *bunch) bool { return other.implies(source) }) {
+			source.uses += len(nodes)
+			source.nodes = c.connect(source.nodes, nodes, source.uses)
+		}
+		if len(own.after) < mostCompared {
+			own.after = append(own.after, source)
+		}
+	}
+}
+
+// connect draws arrows from all of from to all of to, through a dot if that many
+// uses would make a thicket. It returns what stands for from afterwards.
+func (c *chart) connect(from, to []string, uses int) []string {
+	if len(from)*uses > len(from)+uses+2 {
+		c.dots++
+		dot := []string{fmt.Sprintf("j%d", c.dots)}
+		fmt.Fprintf(c, "  %s((\" \"))\n", dot[0])
+		c.connect(from, dot, 1)
+		from = dot
+	}
+	for _, a := range from {
+		for _, b := range to {
+			fmt.Fprintf(c, "  %s --> %s\n", a, b)
+		}
+	}
+	return from
 }
 
 // mermaidText writes all that Mermaid or HTML might act on as numeric entities.
@@ -100,45 +170,4 @@ func mermaidText(text string) string {
 		}
 	}
 	return b.String()
-}
-
-// reach leaves out of a picture the waits that others imply.
-type reach struct {
-	sources [][]int32 // for each latch, those that it waits for
-	tier    []int     // for each cell, its tier
-	group   []string
-	isCell  []bool
-	behind  map[[2]int32]bool // the first latch opens only after the second
-}
-
-func newReach(p *plan) *reach {
-	n := len(p.latches)
-	r := &reach{make([][]int32, n), make([]int, n), make([]string, n), make([]bool, n), map[[2]int32]bool{}}
-	for l, at := range p.latches {
-		for _, next := range p.followers(int32(l)) {
-			r.sources[next] = append(r.sources[next], int32(l))
-		}
-		for k, item := range p.order[at.lo:at.hi] {
-			if cell, t := p.cell[item.Index], &p.shapes[item.Index]; k == 0 {
-				r.tier[cell], r.group[cell], r.isCell[cell] = t.tier, t.group, true
-				for _, source := range r.sources[l] {
-					r.behind[[2]int32{cell, source}] = true
-				}
-			}
-		}
-	}
-	return r
-}
-
-// direct returns the cells that a gate or barrier waits for, and that no other of
-// them waits for. It is called for latches in order, and remembers barriers' answers.
-func (r *reach) direct(l int32) []int32 {
-	sources := slices.Compact(slices.Sorted(slices.Values(r.sources[l])))
-	return slices.DeleteFunc(slices.Clone(sources), func(a int32) bool {
-		return len(sources) <= 64 && slices.ContainsFunc(sources, func(b int32) bool { return r.implies(b, a) })
-	})
-}
-
-func (r *reach) implies(b, a int32) bool {
-	return r.behind[[2]int32{b, a}] || r.isCell[a] && r.isCell[b] && r.tier[a] < r.tier[b] && (r.group[a] == "" || r.group[b] == "")
 }

@@ -80,7 +80,7 @@ func compile(shapes []shape) *plan {
 	groups := p.sort()
 	b := newLatchBuilder(p, groups)
 	for lo := 0; lo < len(shapes); {
-		hi := p.runEnd(lo, len(shapes), func(a, b *shape) bool { return a.tier == b.tier })
+		hi := p.runEnd(lo, len(shapes), sameTier)
 		b.addTier(lo, hi)
 		lo = hi
 	}
