@@ -1,0 +1,136 @@
+package alert
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/tiered-go/tiered"
+)
+
+// JobDigest is one job's row in a digest.
+type JobDigest struct {
+	Job    string `json:"job"`
+	Link   string `json:"link,omitzero"`
+	Counts Counts `json:"counts"`
+	// Median is that of the durations of the runs that succeeded, and Usual the same
+	// for the runs before them. In JSON both are nanoseconds.
+	Median time.Duration `json:"median,omitzero"`
+	Usual  time.Duration `json:"usual,omitzero"`
+	// Slower says that Median is half as long again as Usual, and a second longer.
+	Slower bool `json:"slower,omitzero"`
+}
+
+const (
+	maxRows = 50
+	// Usual needs a few earlier successes, and looks no further back than mostEarlier runs.
+	leastEarlier = 3
+	mostEarlier  = 1000
+)
+
+func (a *alerts) digestJob() tiered.Job {
+	return tiered.Job{
+		Name:  a.job + ".digest",
+		Cron:  a.Digest,
+		Tasks: []tiered.Task{{Name: "gather", Run: a.digest, Retry: storeRetry}},
+	}
+}
+
+func (a *alerts) digest(ctx context.Context) error {
+	from, to, err := tiered.Window(ctx)
+	if err != nil {
+		return err
+	}
+	if from.IsZero() {
+		from = to.AddDate(0, 0, -1)
+	}
+	if !from.Before(to) { // a later digest has covered it
+		return nil
+	}
+	jobs, err := a.s.Jobs(ctx)
+	if err != nil {
+		return err
+	}
+	m := Message{Kind: Digest, Since: from, Link: a.link("jobs")}
+	for _, job := range jobs {
+		if len(a.Jobs) > 0 && !slices.Contains(a.Jobs, job.Name) && !isOwn(job.Name) {
+			continue
+		}
+		row, err := a.digestRow(ctx, job.Name, from, to)
+		if err != nil {
+			return err
+		}
+		// The digest is where people learn, through another sender, that one is down.
+		if row.Counts.Runs == 0 || isOwn(job.Name) && row.Counts.Failures == 0 {
+			continue
+		}
+		m.Counts.add(row.Counts)
+		m.Jobs = append(m.Jobs, row)
+	}
+	slices.SortStableFunc(m.Jobs, func(x, y JobDigest) int {
+		return cmp.Or(y.Counts.Failures-x.Counts.Failures, y.troubles()-x.troubles())
+	})
+	if len(m.Jobs) > maxRows {
+		m.Jobs, m.MoreJobs = m.Jobs[:maxRows], len(m.Jobs)-maxRows
+	}
+	m.Time = time.Now().In(to.Location())
+	return a.post(ctx, m)
+}
+
+// digestRow counts a run when it ended, not at its logical time, so that one which
+// was going on at the last digest, or was backfilled, is not passed over.
+func (a *alerts) digestRow(ctx context.Context, job string, from, to time.Time) (JobDigest, error) {
+	row := JobDigest{Job: job, Link: a.link("jobs", job)}
+	var took, tookEarlier []time.Duration
+	earlier := 0
+	for run, err := range a.s.Runs(ctx, tiered.RunFilter{Job: job}) {
+		if err != nil {
+			return row, err
+		}
+		if !run.State.Ended() || !run.Finished.Before(to) {
+			continue
+		}
+		durations := &took
+		if run.Finished.Before(from) {
+			if earlier++; earlier > mostEarlier {
+				break
+			}
+			durations = &tookEarlier
+		} else {
+			row.Counts.add(Counts{
+				Runs: 1, Failures: oneIf(run.State == tiered.Failed), Late: oneIf(run.Late),
+				Warnings: run.Warnings, Missed: run.Missed,
+			})
+		}
+		if run.State == tiered.Succeeded {
+			*durations = append(*durations, run.Finished.Sub(run.Started))
+		}
+	}
+	row.Median = median(took)
+	if len(tookEarlier) >= leastEarlier {
+		row.Usual = median(tookEarlier)
+		row.Slower = row.Median-row.Usual >= max(row.Usual/2, time.Second)
+	}
+	return row, nil
+}
+
+// troubles counts what is amiss, failures aside.
+func (d JobDigest) troubles() int {
+	return d.Counts.Late + d.Counts.Warnings + d.Counts.Missed + oneIf(d.Slower)
+}
+
+func median(ds []time.Duration) time.Duration {
+	if len(ds) == 0 {
+		return 0
+	}
+	slices.Sort(ds)
+	return (ds[(len(ds)-1)/2] + ds[len(ds)/2]) / 2
+}
+
+func oneIf(b bool) int {
+	if b {
+		return 1
+	}
+	return 0
+}

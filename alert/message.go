@@ -1,0 +1,201 @@
+package alert
+
+import (
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/tiered-go/tiered"
+)
+
+// Kind is what a message is about.
+type Kind string
+
+// The kinds of message.
+const (
+	Failed    Kind = "job.failed"    // a run failed
+	Late      Kind = "job.late"      // a run has passed its job's LateAfter
+	Warning   Kind = "job.warning"   // an Optional task failed, or slots were dropped
+	Recovered Kind = "job.recovered" // a run succeeded after a failure
+	Summary   Kind = "job.summary"   // what was held back during the quiet time
+	Digest    Kind = "digest"        // all jobs, since the digest before
+)
+
+// Message is one alert or digest. [Message.Subject], [Message.Text] and
+// [Message.HTML] word it. It holds no run's parameters, key, results or logs.
+type Message struct {
+	ID      string    `json:"id"` // the same for every sender and every attempt
+	Kind    Kind      `json:"kind"`
+	Time    time.Time `json:"time"`             // when it was written
+	Delayed bool      `json:"delayed,omitzero"` // it is over ten minutes old, and newer ones may have passed it
+	System  string    `json:"system,omitzero"`  // Config.System
+	Link    string    `json:"link,omitzero"`    // into the dashboard
+
+	// Counts is what has happened from Since on. No other message counts it again.
+	Counts Counts    `json:"counts"`
+	Since  time.Time `json:"since"`
+
+	Job          string    `json:"job,omitzero"`
+	FailingSince time.Time `json:"failingSince,omitzero"` // zero unless the job is failing now
+	// Run is the newest of the gravest runs counted: a failure before a late run,
+	// that before a warning, and that before a recovery.
+	Run *Run `json:"run,omitzero"`
+
+	// Jobs is a digest's rows, the troubled first. Past 50, MoreJobs counts the rest.
+	Jobs     []JobDigest `json:"jobs,omitzero"`
+	MoreJobs int         `json:"moreJobs,omitzero"`
+}
+
+// Counts is how often things happened.
+type Counts struct {
+	Runs       int `json:"runs,omitzero"` // that ended; in a digest only
+	Failures   int `json:"failures,omitzero"`
+	Late       int `json:"late,omitzero"`
+	Warnings   int `json:"warnings,omitzero"` // Optional tasks that failed
+	Missed     int `json:"missed,omitzero"`   // slots dropped
+	Recoveries int `json:"recoveries,omitzero"`
+}
+
+func (c *Counts) add(d Counts) {
+	c.Runs += d.Runs
+	c.Failures += d.Failures
+	c.Late += d.Late
+	c.Warnings += d.Warnings
+	c.Missed += d.Missed
+	c.Recoveries += d.Recoveries
+}
+
+// Run is what a message says of one run.
+type Run struct {
+	ID       tiered.RunID `json:"id"`
+	State    tiered.State `json:"state"`
+	Schedule string       `json:"schedule,omitzero"`
+	Due      time.Time    `json:"due,omitzero"`
+	Started  time.Time    `json:"started,omitzero"`
+	Finished time.Time    `json:"finished,omitzero"`
+	// Detail is the run's own error where no task's explains it, or why it waits.
+	Detail  string `json:"detail,omitzero"`
+	Link    string `json:"link,omitzero"`
+	Failed  Tasks  `json:"failed,omitzero"`
+	Skipped Tasks  `json:"skipped,omitzero"` // or canceled
+	Running Tasks  `json:"running,omitzero"`
+	// Partial says that 1,000 tasks or more had not succeeded, so that the counts of
+	// those left out are lower bounds.
+	Partial bool `json:"partial,omitzero"`
+}
+
+// Tasks lists up to 20 tasks, and counts the rest.
+type Tasks struct {
+	List []Task `json:"list"`
+	More int    `json:"more,omitzero"`
+}
+
+// Task is what a message says of one task.
+type Task struct {
+	Name     string `json:"name"`
+	Optional bool   `json:"optional,omitzero"`
+	Attempts int    `json:"attempts,omitzero"`
+	Detail   string `json:"detail,omitzero"` // its error, or why it did not run; at most 500 characters
+}
+
+const (
+	maxTasks  = 20
+	maxCause  = 1000 // tasks that tiered.TriggeredBy gives
+	maxDetail = 500  // characters
+	maxName   = 120  // characters
+)
+
+func (ts *Tasks) add(t tiered.TaskStatus, detail string) {
+	if len(ts.List) == maxTasks {
+		ts.More++
+		return
+	}
+	ts.List = append(ts.List, Task{oneLine(redact(t.Name)), t.Optional, t.Attempts, excerpt(detail)})
+}
+
+func (a *alerts) describe(status tiered.RunStatus) *Run {
+	r := &Run{
+		ID: status.ID, State: status.State, Schedule: status.Schedule,
+		Due: status.Due, Started: status.Started, Finished: status.Finished,
+		Link:    a.link("runs", strconv.FormatInt(int64(status.ID), 10)),
+		Partial: len(status.Tasks) >= maxCause,
+	}
+	explained := false
+	// The failures that matter go first, so that Optional ones cannot crowd them out.
+	for _, t := range status.Tasks {
+		switch {
+		case t.State == tiered.Failed && !t.Optional:
+			r.Failed.add(t, t.Error)
+			explained = true
+		case t.State == tiered.Skipped || t.State == tiered.Canceled:
+			r.Skipped.add(t, t.Reason)
+		case t.State == tiered.Running:
+			r.Running.add(t, "")
+		case t.State == tiered.Waiting && !t.RetryAt.IsZero():
+			r.Running.add(t, t.Reason)
+		}
+	}
+	for _, t := range status.Tasks {
+		if t.State == tiered.Failed && t.Optional {
+			r.Failed.add(t, t.Error)
+		}
+	}
+	if status.State == tiered.Waiting {
+		r.Detail = excerpt(status.Reason)
+	} else if !explained {
+		r.Detail = excerpt(status.Error)
+	}
+	return r
+}
+
+// Errors of database drivers and HTTP clients quote the address that they were
+// given, which is where passwords and API keys most often turn up in error text.
+var (
+	urlUser  = regexp.MustCompile(`://[^\s/"]+@`)
+	urlQuery = regexp.MustCompile(`(://[^\s?"]+)\?[^\s"]+`)
+)
+
+func redact(s string) string {
+	return urlQuery.ReplaceAllString(urlUser.ReplaceAllString(s, "://…@"), "$1?…")
+}
+
+// excerpt makes error text fit to show: redacted, printable and short.
+func excerpt(s string) string {
+	return cut(strings.TrimSpace(printable(redact(s))), maxDetail)
+}
+
+// oneLine makes a name fit for a header or a table.
+func oneLine(s string) string {
+	return cut(strings.Join(strings.Fields(printable(s)), " "), maxName)
+}
+
+// printable leaves line feeds as the only control characters, and drops the marks
+// that would reverse the text after them. Bad UTF-8 becomes U+FFFD.
+func printable(s string) string {
+	return strings.Map(func(r rune) rune {
+		switch {
+		case r == '\n':
+			return r
+		case r == '\r' || unicode.Is(unicode.Bidi_Control, r):
+			return -1
+		case unicode.IsControl(r) || unicode.In(r, unicode.Zl, unicode.Zp):
+			return ' '
+		}
+		return r
+	}, s)
+}
+
+// cut shortens s to n characters, the last of which then says so.
+func cut(s string, n int) string {
+	last := 0
+	for i := range s {
+		if n == 0 {
+			return s[:last] + "…"
+		}
+		last = i
+		n--
+	}
+	return s
+}
