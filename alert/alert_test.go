@@ -163,6 +163,22 @@ func TestErrorTextStaysText(t *testing.T) {
 	assert.False(t, strings.ContainsFunc(m.Text(), func(r rune) bool { return r != '\n' && !unicode.IsPrint(r) }), "%q", m.Text())
 }
 
+func FuzzErrorTextIsShortAndInert(f *testing.F) {
+	f.Add(hostile)
+	f.Add(strings.Repeat("a://b:c@d?e ", 100))
+	f.Fuzz(func(t *testing.T, text string) {
+		m := messageOf(t, tiered.Job{Name: "etl", Run: failWith("x" + text)})
+		detail := m.Run.Failed.List[0].Detail
+		assert.True(t, utf8.ValidString(detail))
+		assert.LessOrEqual(t, utf8.RuneCountInString(detail), 500)
+		assert.False(t, strings.ContainsFunc(detail, func(r rune) bool { return r != '\n' && unicode.IsControl(r) }), "%q", detail)
+
+		tags := strings.Count(m.HTML(), "<")
+		m.Run.Failed.List[0].Detail = "x"
+		assert.Equal(t, strings.Count(m.HTML(), "<"), tags)
+	})
+}
+
 func TestRegisterRefusesBadSettings(t *testing.T) {
 	const secret = "MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw"
 	to := func(s alert.Sender) alert.Config { return alert.Config{To: map[string]alert.Sender{"ops": s}} }

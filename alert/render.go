@@ -154,7 +154,7 @@ func (m Message) layout() layout {
 func (m Message) runLine(r *Run) string {
 	name := fmt.Sprintf("Run %d", r.ID)
 	if m.Counts.Failures > 1 {
-		name = fmt.Sprintf("The latest, run %d,", r.ID)
+		name += fmt.Sprintf(", the last of those %d,", m.Counts.Failures)
 	} else if r.Schedule != "" && r.Schedule != m.Job {
 		name += " (schedule " + oneLine(r.Schedule) + ")"
 	}
