@@ -2,6 +2,7 @@ package tiered
 
 import (
 	"log/slog"
+	"runtime"
 	"runtime/debug"
 	"time"
 
@@ -13,13 +14,13 @@ func (s *Scheduler) hasWork() bool {
 	return s.ready.Len() > 0 && s.busy < s.workers && s.journal.err == nil
 }
 
-// work is a worker's goroutine. There are no idle ones: unlock starts one whenever
-// there is work and none is on its way, and the one that it starts does the same.
-// So tasks that block all run at once, and tasks that don't share a few goroutines.
+// work is a worker's goroutine. None sleeps idle: unlock starts one whenever there
+// is work and none is on its way, and the one that it starts does the same. So
+// tasks that block all run at once, and tasks that don't share a few goroutines.
 func (s *Scheduler) work() error {
 	s.noteLogLevel()
 	s.relock()
-	s.coming = false
+	s.coming--
 	s.workOn(nil, nil)
 	return nil
 }
@@ -47,18 +48,21 @@ func (s *Scheduler) workOn(c *taskContext, failed *failure) {
 			return nil
 		})
 	}()
-	for {
+	for own := (pace{}); ; {
 		var saved *receipt
-		if c != nil {
+		worked := c != nil
+		if worked {
 			c = s.finish(c, failed)
 		}
 		if c == nil {
-			if c, saved = s.next(); c == nil {
+			if c, saved = s.find(worked, own); c == nil {
 				s.spawned--
 				s.unlock()
 				return
 			}
 		}
+		s.starts++
+		own = s.pace()
 		s.unlock()
 		inTask = true
 		err := c.execute(saved)
@@ -66,6 +70,66 @@ func (s *Scheduler) workOn(c *taskContext, failed *failure) {
 		failed = c.close(err)
 		s.relock()
 	}
+}
+
+// find returns a worker's next task, or nil if it is to end. own is when it began
+// its last.
+func (s *Scheduler) find(worked bool, own pace) (*taskContext, *receipt) {
+	if needless := worked && s.swiftSince(own); s.watching && (needless || !worked) {
+		return nil, nil
+	} else if needless {
+		s.standBy()
+	}
+	c, saved := s.next()
+	if c != nil || !worked || s.coming >= 2 {
+		return c, saved
+	}
+	// It lets others run once before it ends. A caller that follows one Run with
+	// another thus finds a goroutine whose stack has grown already, which would
+	// otherwise be a third of a small run's cost.
+	s.yield(1)
+	return s.next()
+}
+
+// yield releases mu for a moment, in which the worker counts as on its way.
+func (s *Scheduler) yield(times int) {
+	s.coming++
+	s.unlock()
+	for range times {
+		runtime.Gosched()
+	}
+	s.relock()
+	s.coming--
+}
+
+// pace is a reading of how fast tasks start.
+type pace struct {
+	starts uint64
+	clock  int64
+}
+
+func (s *Scheduler) pace() pace { return pace{s.starts, s.clock} }
+
+// swiftTask is the time between starts below which another worker only slows the
+// rest, since the lock's memory has to travel between their cores.
+const swiftTask = int64(400 * time.Nanosecond)
+
+func (s *Scheduler) swiftSince(p pace) bool {
+	return int64(s.starts-p.starts)*swiftTask > s.clock-p.clock+swiftTask
+}
+
+// standBy keeps a worker on its way for as long as the others are swift. It yields
+// rather than sleeps, so that the first task that blocks is noticed within
+// microseconds, and under synctest in no time at all.
+func (s *Scheduler) standBy() {
+	s.watching = true
+	for {
+		before := s.pace()
+		if s.yield(64); !s.swiftSince(before) {
+			break
+		}
+	}
+	s.watching = false
 }
 
 // next gives a worker to the task whose turn it is.
@@ -126,8 +190,8 @@ func (s *Scheduler) vacate(f *frame, i int32) {
 	}
 }
 
-func (f *frame) span(items []workers.Item) workers.Span[*frame] {
-	return workers.Span[*frame]{Of: f, Items: items, Age: int64(f.run.id), Depth: f.depth}
+func (f *frame) span(items []workers.Item) *workers.Span[*frame] {
+	return &workers.Span[*frame]{Of: f, Items: items, Age: int64(f.run.id), Depth: f.depth}
 }
 
 // queueSpan queues n of items, whose phase the caller has set, for p or, if that

@@ -2,6 +2,8 @@
 // are scarce. It starts nothing and locks nothing.
 package workers
 
+import "slices"
+
 // Item is one piece of waiting work.
 type Item struct {
 	Index int32
@@ -30,28 +32,39 @@ func (a *Span[T]) before(b *Span[T]) bool {
 	return int32(a.seq-b.seq) < 0
 }
 
-// Line is one owner's waiting work. The heaps here are written out because
+// Line is one owner's waiting work. Spans mostly arrive in the order in which they
+// are to leave; only the others need a heap. The heaps here are written out because
 // container/heap would box every span.
 type Line[O, T any] struct {
-	Owner O
-	spans []Span[T]
-	seq   uint32
-	busy  int
-	turn  uint64
-	place int // in the queue, plus one; 0 when outside
+	Owner   O
+	inOrder []Span[T]
+	head    int // of inOrder
+	heap    []Span[T]
+	seq     uint32
+	busy    int
+	turn    uint64
+	place   int // in the queue, plus one; 0 when outside
 }
 
 // Empty reports whether nothing waits.
-func (l *Line[O, T]) Empty() bool { return len(l.spans) == 0 }
+func (l *Line[O, T]) Empty() bool { return len(l.inOrder)+len(l.heap) == 0 }
 
 // Busy returns how many workers the owner holds.
 func (l *Line[O, T]) Busy() int { return l.busy }
 
-func (l *Line[O, T]) push(s Span[T]) {
+func (l *Line[O, T]) push(s *Span[T]) {
 	l.seq++
 	s.seq = l.seq
-	l.spans = append(l.spans, s)
-	h := l.spans
+	level := s.Items[0].Rank == s.Items[len(s.Items)-1].Rank // so it keeps its place as it shrinks
+	if last := len(l.inOrder) - 1; level && (last < 0 || l.inOrder[last].before(s)) {
+		if len(l.inOrder) == cap(l.inOrder) && l.head > last/2 {
+			l.inOrder, l.head = slices.Delete(l.inOrder, 0, l.head), 0
+		}
+		l.inOrder = append(l.inOrder, *s)
+		return
+	}
+	l.heap = append(l.heap, *s)
+	h := l.heap
 	for i := len(h) - 1; i > 0 && h[i].before(&h[(i-1)/2]); i = (i - 1) / 2 {
 		h[i], h[(i-1)/2] = h[(i-1)/2], h[i]
 	}
@@ -59,22 +72,31 @@ func (l *Line[O, T]) push(s Span[T]) {
 
 // Pop removes the first item and returns it as a slice of one.
 func (l *Line[O, T]) Pop() (of T, item []Item) {
-	top := &l.spans[0]
-	of, item = top.Of, top.Items[:1]
-	if len(top.Items) > 1 {
-		top.Items = top.Items[1:]
-		if top.Items[0].Rank == item[0].Rank {
-			return of, item
-		}
-	} else {
-		last := len(l.spans) - 1
-		if last > 0 {
-			*top = l.spans[last]
-		}
-		l.spans[last] = Span[T]{}
-		l.spans = l.spans[:last]
+	if len(l.heap) > 0 && (len(l.inOrder) == 0 || l.heap[0].before(&l.inOrder[l.head])) {
+		return l.popHeap()
 	}
-	h := l.spans
+	first := &l.inOrder[l.head]
+	of, item = first.Of, first.Items[:1]
+	if len(first.Items) > 1 {
+		first.Items = first.Items[1:]
+		return of, item
+	}
+	*first = Span[T]{}
+	if l.head++; l.head == len(l.inOrder) {
+		l.inOrder, l.head = l.inOrder[:0], 0
+	}
+	return of, item
+}
+
+func (l *Line[O, T]) popHeap() (of T, item []Item) {
+	top := &l.heap[0]
+	of, item = top.Of, top.Items[:1]
+	if top.Items = top.Items[1:]; len(top.Items) == 0 {
+		last := len(l.heap) - 1
+		*top, l.heap[last] = l.heap[last], Span[T]{}
+		l.heap = l.heap[:last]
+	}
+	h := l.heap
 	for i, kid := 0, 1; kid < len(h); i, kid = kid, 2*kid+1 {
 		if kid+1 < len(h) && h[kid+1].before(&h[kid]) {
 			kid++
@@ -101,7 +123,7 @@ func (q *Queue[O, T]) Len() int { return len(q.lines) }
 func (q *Queue[O, T]) First() *Line[O, T] { return q.lines[0] }
 
 // Push adds work to a line, and the line to the queue.
-func (q *Queue[O, T]) Push(l *Line[O, T], s Span[T]) {
+func (q *Queue[O, T]) Push(l *Line[O, T], s *Span[T]) {
 	l.push(s)
 	q.Join(l)
 }
