@@ -67,6 +67,7 @@ type subscriber struct {
 
 	// Scheduler.mu guards the rest.
 	backlog []notice
+	spare   []notice // the batch that was delivered last, for reuse
 	lost    int
 	idle    chan struct{} // closed when its goroutine ends; nil while it has none
 }
@@ -129,7 +130,7 @@ func (s *Scheduler) publish(kind EventKind, n notice) {
 		}
 		if sub.idle == nil {
 			sub.idle = make(chan struct{})
-			go s.serve(sub, nil, 0)
+			go s.serve(sub, sub.spare, 0)
 		}
 	}
 }
@@ -157,7 +158,7 @@ func (s *Scheduler) serve(sub *subscriber, batch []notice, lost int) {
 		batch, sub.backlog, lost, sub.lost = sub.backlog, batch[:0], sub.lost, 0
 		if done = len(batch)+lost == 0; done {
 			close(sub.idle)
-			sub.idle = nil
+			sub.idle, sub.spare = nil, batch
 		}
 		s.mu.Unlock()
 		if done {

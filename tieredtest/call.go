@@ -1,0 +1,226 @@
+// Package tieredtest runs tasks and jobs in unit tests, on the real engine and with
+// no database: [Call] for one task, [Run] for a job's order, [Crash] for a Repair.
+//
+// All three work inside [testing/synctest], where retries and schedules take no time.
+package tieredtest
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/tiered-go/tiered"
+)
+
+// Input is what a task finds when [Call] calls it. Values go through JSON, as in a
+// real run.
+type Input struct {
+	Params any
+	// Time is the logical time, and the end of the window; zero means now.
+	Time time.Time
+	// From is the start of the window: where the task last succeeded.
+	From time.Time
+	// Attempt is the attempt's number; 0 means 1.
+	Attempt int
+	// Results are those of the tasks that it waits for, by name. A value that is an
+	// error makes that task one that failed.
+	Results    map[string]any
+	Checkpoint any
+	Cursors    map[string]any
+	// Jobs are others that it may Dispatch or Run.
+	Jobs []tiered.Job
+	// Config has the pools that its children use, and any middleware. Its Store
+	// must be nil. Without a Logger, lines go to the test's output.
+	Config tiered.Config
+}
+
+// Output is what a task did.
+type Output struct {
+	// Err is the attempt's error, or nil if its Repair found the work done.
+	Err error
+	// Status has its state, progress and result.
+	Status tiered.TaskStatus
+	// Children are the tasks that it forked.
+	Children []tiered.TaskStatus
+	Logs     []tiered.LogLine
+
+	call *call
+}
+
+// Result reads the task's result into v, and reports whether it has one.
+func (o Output) Result(v any) bool { return o.call.decode(o.Status.Result, v) }
+
+// Checkpoint reads the task's last checkpoint into v, and reports whether it has one.
+func (o Output) Checkpoint(v any) bool { return o.call.decode(o.call.checkpoint, v) }
+
+// Cursor reads into v what the job's next run would find under key, and reports
+// whether it would find anything.
+func (o Output) Cursor(key string, v any) bool {
+	o.call.t.Helper()
+	var value json.RawMessage
+	o.call.aside(time.Time{}, func(ctx context.Context) (err error) {
+		value, _, err = tiered.Cursor[json.RawMessage](ctx, key)
+		return err
+	})
+	return o.call.decode(value, v)
+}
+
+// call is one Call: a job whose task is the one under test, behind stand-ins for
+// what it waits for. Earlier attempts and earlier runs really happen, as stand-ins too.
+type call struct {
+	t    testing.TB
+	s    *tiered.Scheduler
+	task tiered.Task
+	in   Input
+
+	instead    func(context.Context) error // while set, runs do only this
+	err        error
+	checkpoint json.RawMessage
+}
+
+const jobName = "tieredtest"
+
+// Call makes one attempt of a task, and its Repair if that fails. The task needs
+// only a Run; its place in a job, its pool and its Retry are ignored.
+func Call(t testing.TB, task tiered.Task, in Input) Output {
+	t.Helper()
+	task.Name, in.Attempt = cmp.Or(task.Name, "task"), max(in.Attempt, 1)
+	c := &call{t: t, task: task, in: in}
+	if task.Run == nil {
+		t.Fatal("tieredtest: the task's Run is nil")
+	}
+	in.Config.Middleware = c.around(in.Config.Middleware)
+	c.s = start(t, in.Config, append([]tiered.Job{c.job()}, in.Jobs...))
+	c.aside(in.From, c.seed)
+
+	opts := []tiered.RunOption{tiered.WithTime(in.Time)}
+	if in.Params != nil {
+		opts = append(opts, tiered.WithParams(in.Params))
+	}
+	id, err := c.s.Run(t.Context(), jobName, opts...)
+	if id == 0 {
+		t.Fatal(err)
+	}
+	out := Output{call: c}
+	for _, status := range statusOf(t, c.s, id).Tasks {
+		if status.Depth > 0 {
+			out.Children = append(out.Children, status)
+		} else if status.Name == task.Name {
+			out.Status = status
+		} else if _, meant := in.Results[status.Name].(error); status.State == tiered.Failed && !meant {
+			t.Fatalf("tieredtest: Results[%q]: %s", status.Name, status.Error)
+		}
+	}
+	if out.Status.State != tiered.Succeeded {
+		out.Err = cmp.Or(c.err, err)
+	}
+	if out.Logs, err = c.s.Logs(t.Context(), id, task.Name); err != nil {
+		t.Fatal(err)
+	}
+	return out
+}
+
+func (c *call) job() tiered.Job {
+	task := tiered.Task{
+		Name: c.task.Name, Group: c.task.Group, Tier: c.task.Tier, Timeout: c.task.Timeout, Run: c.run,
+		Retry: tiered.Retry{Attempts: c.in.Attempt, MaxDelay: time.Nanosecond},
+	}
+	if c.task.Repair != nil {
+		task.Repair = func(ctx context.Context) error {
+			if !c.isReal(ctx) {
+				return nil
+			}
+			return c.task.Repair(ctx)
+		}
+	}
+	job := tiered.Job{Name: jobName, Tasks: []tiered.Task{task}}
+	for name, result := range c.in.Results {
+		job.Tasks = append(job.Tasks, tiered.Task{Name: name, Tier: task.Tier - 1, Optional: true, Run: func(ctx context.Context) error {
+			if err, ok := result.(error); ok && c.instead == nil {
+				return err
+			}
+			return tiered.SetResult(ctx, result)
+		}})
+	}
+	return job
+}
+
+// isReal tells the attempt under test, and what it starts, from the stand-ins.
+func (c *call) isReal(ctx context.Context) bool {
+	info := tiered.Info(ctx)
+	return info.Job != jobName || info.Forked || c.instead == nil && info.Task == c.task.Name && info.Attempt == c.in.Attempt
+}
+
+// around keeps the user's middleware from the stand-ins, and notes the attempt's error.
+func (c *call) around(layers []tiered.Middleware) []tiered.Middleware {
+	all := []tiered.Middleware{func(next func(context.Context) error) func(context.Context) error {
+		return func(ctx context.Context) error {
+			err := next(ctx)
+			if info := tiered.Info(ctx); c.isReal(ctx) && info.Job == jobName && !info.Forked {
+				c.err = err
+				c.checkpoint, _, _ = tiered.Checkpoint[json.RawMessage](ctx) // any JSON fits
+			}
+			return err
+		}
+	}}
+	for _, layer := range layers {
+		all = append(all, func(next func(context.Context) error) func(context.Context) error {
+			wrapped := layer(next)
+			return func(ctx context.Context) error {
+				if c.isReal(ctx) {
+					return wrapped(ctx)
+				}
+				return next(ctx)
+			}
+		})
+	}
+	return all
+}
+
+func (c *call) run(ctx context.Context) error {
+	switch {
+	case c.instead != nil:
+		return tiered.Permanent(c.instead(ctx))
+	case !c.isReal(ctx):
+		return errors.New("an earlier attempt, played by tieredtest")
+	case c.in.Checkpoint != nil:
+		if err := tiered.SetCheckpoint(ctx, c.in.Checkpoint); err != nil {
+			return err
+		}
+	}
+	return c.task.Run(ctx)
+}
+
+func (c *call) seed(ctx context.Context) (err error) {
+	if !c.in.From.IsZero() {
+		_, _, err = tiered.Window(ctx)
+	}
+	for key, v := range c.in.Cursors {
+		err = errors.Join(err, tiered.SetCursor(ctx, key, v))
+	}
+	return err
+}
+
+// aside runs the job with f in the task's place.
+func (c *call) aside(at time.Time, f func(context.Context) error) {
+	c.t.Helper()
+	c.instead = f
+	defer func() { c.instead = nil }()
+	if _, err := c.s.Run(c.t.Context(), jobName, tiered.WithTime(at)); err != nil {
+		c.t.Fatal(err)
+	}
+}
+
+func (c *call) decode(data json.RawMessage, v any) bool {
+	c.t.Helper()
+	if data == nil {
+		return false
+	}
+	if err := json.Unmarshal(data, v); err != nil {
+		c.t.Fatalf("tieredtest: cannot read %s: %v", data, err)
+	}
+	return true
+}
