@@ -294,6 +294,9 @@ func (s *Scheduler) unlock() {
 	if s.state == draining {
 		s.checkIdle()
 	}
+	if s.outward {
+		s.handOff()
+	}
 	summon := s.coming == 0 && s.hasWork()
 	if summon {
 		s.coming++
@@ -316,12 +319,34 @@ func (s *Scheduler) unlock() {
 	}
 }
 
-// later calls f, in order, once mu is released. f must not panic.
+// later calls f, in order, once mu is released. f must not block.
 func (s *Scheduler) later(f func()) { s.after = append(s.after, f) }
+
+// callOut is later for user code.
+func (s *Scheduler) callOut(f func()) {
+	s.later(f)
+	s.outward = true
+}
+
+// handOff gives user code, and what is to follow it, a goroutine of its own: it
+// may be slow or call the scheduler, and this one may be the writer or a worker
+// that counts as on its way.
+func (s *Scheduler) handOff() {
+	if s.outward = false; s.state == stopped {
+		return
+	}
+	after := s.after
+	s.after = nil
+	s.spawn(func() {
+		for _, f := range after {
+			f()
+		}
+	})
+}
 
 // logLater logs once mu is released.
 func (s *Scheduler) logLater(level slog.Level, message string, args ...any) {
-	s.later(func() { s.safely(func() { s.log.Log(context.Background(), level, message, args...) }) })
+	s.callOut(func() { s.safely(func() { s.log.Log(context.Background(), level, message, args...) }) })
 }
 
 // spawn starts a goroutine that Shutdown waits for. The count, kept under mu, is
