@@ -78,10 +78,9 @@ type Dialect struct {
 // Shared is what a database with several nodes adds. Its queue, not the table of
 // runs, then says which waiting runs a node may claim, held ones aside.
 type Shared interface {
-	// Offers returns, best first, up to limit runs of the job that the queue has
-	// handed to this node. It must not block. They stay on offer until Committed
-	// lists them as moved or void.
-	Offers(job string, limit int) []Offer
+	// Take removes runs from the queue for the claims of one Commit. The jobs are
+	// locked, and the batch's changes decided but not yet reported to Writing.
+	Take(ctx context.Context, tx Tx, now int64, wants []Want) error
 	// Writing is called as the last step of each write transaction that has
 	// effects, with its statements queued but maybe not flushed.
 	Writing(ctx context.Context, tx Tx, e *Effects) error
@@ -90,17 +89,24 @@ type Shared interface {
 	Committed(e *Effects)
 }
 
-// Offer is a waiting run as the queue knows it.
-type Offer struct {
-	Run   store.RunID
-	Epoch int64
+// Want asks a shared queue for runs of one job.
+type Want struct {
+	Job     string
+	Max     int // within MaxConcurrent, after this node's held runs; may be 0
+	Fresh   int // due runs that this batch added, released or reopened: not in the queue yet
+	Running int // over all nodes
+
+	// Outputs.
+	Runs   []store.RunID // removed from the queue; those that still wait are claimed
+	Direct int           // how many of the Fresh to claim too, best first
+	More   bool          // Max kept a run back
+	Next   int64         // the earliest NotBefore to come in the queue
 }
 
 // Effects is what a transaction did that a queue or another node may need to know.
 type Effects struct {
 	Jobs      []store.Job // declared
 	Moves     []Move      // one for each run that was added, changed epoch, or ceased to be held
-	Void      []Offer     // offers whose run is gone, or no longer waits at that epoch
 	Canceled  []Place     // running runs newly flagged as canceled
 	Schedules []string    // added, edited or removed
 }

@@ -1,6 +1,7 @@
 package sqlstore
 
 import (
+	"strconv"
 	"strings"
 
 	"github.com/tiered-go/tiered/internal/store"
@@ -8,7 +9,7 @@ import (
 
 // Format1 returns the statements that create the tables of the first format. Each
 // database adds the table tiered_inbox, the view tiered_runs, an index that finds
-// a run by its key, and its source of run IDs.
+// a run by its key (ix_tiered_run_key), and its source of run IDs.
 func (d Dialect) Format1() string {
 	id := ", id"
 	if d.RowID {
@@ -61,7 +62,7 @@ CREATE INDEX ix_tiered_run_due ON tiered_run (job, due{, id}) WHERE finished IS 
 CREATE INDEX ix_tiered_run_ended ON tiered_run (job, (stage = 6), finished{, id}) WHERE finished IS NOT NULL;
 CREATE INDEX ix_tiered_run_delayed ON tiered_run (job, not_before{, id}) WHERE stage = 4;
 CREATE INDEX ix_tiered_run_late ON tiered_run (job, stage{, id}) WHERE late = 1;
-CREATE INDEX ix_tiered_run_schedule ON tiered_run (schedule, stage{, id}) WHERE schedule IS NOT NULL;
+CREATE INDEX ix_tiered_run_schedule ON tiered_run (schedule, job, stage{, id}) WHERE schedule IS NOT NULL;
 CREATE INDEX ix_tiered_run_parent ON tiered_run (parent, stage{, id}) WHERE parent IS NOT NULL;
 
 CREATE TABLE tiered_task (
@@ -140,6 +141,7 @@ func (s stage) state() store.State {
 // The bits of tiered_run.flags. Those from crashesShift up count crashes.
 const (
 	flagBackfill = 1 << iota
+	flagHeld
 	flagCanceled
 	flagCrashed
 	flagTurn
@@ -147,3 +149,5 @@ const (
 
 	crashesShift = 8
 )
+
+func (s stage) literal() string { return strconv.Itoa(int(s)) }

@@ -1,0 +1,264 @@
+package sqlstore
+
+import (
+	"cmp"
+	"math"
+	"slices"
+
+	"github.com/tiered-go/tiered/internal/store"
+)
+
+// A claim is a store.Claim being answered.
+type claim struct {
+	name string
+	job  *job
+	max  int // ordinary runs that it may still take
+	room int // under MaxConcurrent
+
+	runs       []*run
+	more, full bool
+	next       int64
+}
+
+// wanted returns how many ordinary runs the claim may still take.
+func (c *claim) wanted() int { return min(c.max, c.room) }
+
+// keptBack records that a run was left in the queue.
+func (c *claim) keptBack() {
+	if c.room == 0 {
+		c.full = true
+	} else {
+		c.more = true
+	}
+}
+
+func (c *claim) wake(at int64) { c.next = earliest(c.next, at) }
+
+// offer claims the run if its time has come and the limits allow.
+func (w *work) offer(c *claim, r *run) {
+	switch {
+	case r.stage >= running:
+	case r.NotBefore > w.now:
+		c.wake(r.NotBefore)
+	case c.room == 0 || r.stage != held && c.max == 0:
+		c.keptBack()
+	default:
+		c.room--
+		if r.stage != held {
+			c.max--
+		}
+		w.move(r, running)
+		r.Epoch++
+		r.Started, r.Node = cmp.Or(r.Started, w.now), w.node
+		c.runs = append(c.runs, r)
+	}
+}
+
+var claimSQL = update("tiered_run", "id", "id, stage, epoch, started, node")
+
+// claim answers the batch's claims. The changes to stored runs have been written;
+// new runs have not, so that one which is claimed at once is written only once.
+func (w *work) claim(b *store.Batch) error {
+	if len(b.Claims) == 0 {
+		return nil
+	}
+	_, declared := w.store.attached()
+	limits := make(map[string]int, len(b.Jobs))
+	for _, j := range b.Jobs {
+		limits[j.Name] = j.MaxConcurrent
+	}
+	w.claims = make([]claim, len(b.Claims))
+	for i, in := range b.Claims {
+		c := claim{name: in.Job, job: w.jobs[in.Job], max: max(in.Max, 0), room: math.MaxInt32}
+		most, ok := limits[in.Job]
+		if !ok {
+			most = declared[in.Job].MaxConcurrent
+		}
+		if most > 0 {
+			c.room = min(max(most-int(c.job.running), 0), c.room)
+		}
+		w.claims[i] = c
+	}
+
+	if err := w.claimLane(held); err != nil {
+		return err
+	}
+	ordinary := w.claimStored
+	if w.shared != nil {
+		ordinary = w.claimShared
+	}
+	if err := ordinary(); err != nil {
+		return err
+	}
+
+	var ids []any
+	rows := w.rows(claimSQL, "iiiit")
+	for i := range w.claims {
+		for _, r := range w.claims[i].runs {
+			if r.from.Run != 0 {
+				rows.add(int64(r.ID), int64(r.stage), r.Epoch, r.Started, text(r.Node))
+				ids = append(ids, int64(r.ID))
+			}
+		}
+	}
+	rows.send()
+	w.query(`SELECT `+taskColumns+` FROM tiered_task WHERE run IN ({rows}) ORDER BY run, n`, "i", ids, func(row Row) {
+		r := w.runs[store.RunID(row.Int(0))]
+		r.stored = append(r.stored, scanTask(row, &w.err))
+	})
+	return nil
+}
+
+// anyStored reports whether the table may have a waiting run of the job.
+func (j *job) anyStored() bool {
+	return j.was.waiting > 0 || slices.ContainsFunc(j.fresh, func(r *run) bool { return r.from.Run != 0 })
+}
+
+// claimLane offers each claim its job's runs in one stage: the stored ones, then
+// the new ones, whose IDs are higher.
+func (w *work) claimLane(lane stage) error {
+	from := ` FROM tiered_run` + w.store.cfg.Dialect.by("run_job") + ` WHERE job = $1 AND stage = ` + lane.literal()
+	found := make([][]*run, len(w.claims))
+	for i := range w.claims {
+		c := &w.claims[i]
+		if !c.job.anyStored() || lane != held && (c.more || c.full) {
+			continue
+		}
+		keep := func(r Row) { found[i] = append(found[i], w.keep(scanRun(r, &w.err))) }
+		// One run more than it can take tells whether any is kept back.
+		if lane != held {
+			w.tx.Query(`SELECT `+runColumns+from+` ORDER BY id`+limit("$2"), keep, c.name, int64(c.wanted())+1)
+			continue
+		}
+		mine := from + ` AND COALESCE(node, '') = $2 AND not_before `
+		w.tx.Query(`SELECT `+runColumns+mine+`<= $3 ORDER BY id`+limit("$4"), keep, c.name, w.node, w.now, int64(c.room)+1)
+		w.tx.Query(`SELECT min(not_before)`+mine+`> $3`, func(r Row) { c.wake(r.Int(0)) }, c.name, w.node, w.now)
+	}
+	if err := w.flush(); err != nil {
+		return err
+	}
+	for i := range w.claims {
+		c := &w.claims[i]
+		for _, r := range found[i] {
+			if w.offer(c, r); r.stage == lane && r.lane(w.now) == delayed {
+				// The clock has been set back. The run must not stand in the way of others.
+				w.move(r, delayed)
+				r.dirty, c.more = true, true
+			}
+		}
+		for _, r := range c.job.fresh {
+			if r.from.Run == 0 && r.stage == lane {
+				w.offer(c, r)
+			}
+		}
+	}
+	return nil
+}
+
+// admitAtOnce bounds the delayed runs that one claim moves into the queue proper.
+const admitAtOnce = 1000
+
+// claimStored takes the ordinary runs from the table.
+func (w *work) claimStored() error {
+	from := ` FROM tiered_run` + w.store.cfg.Dialect.by("run_delayed") + ` WHERE stage = 4 AND job = $1`
+	first := make([]int64, len(w.claims))
+	look := func(i int) {
+		w.tx.Query(`SELECT min(not_before)`+from, func(r Row) { first[i] = r.Int(0) }, w.claims[i].name)
+	}
+	for i := range w.claims {
+		if w.claims[i].job.anyStored() {
+			look(i)
+		}
+	}
+	if err := w.flush(); err != nil {
+		return err
+	}
+	for i, at := range first {
+		if at != 0 && at <= w.now {
+			// Backfill is the lowest flag, and its lane follows the ready one.
+			w.tx.Query(`UPDATE tiered_run SET stage = 2 + flags % 2 WHERE id IN (SELECT id`+from+
+				` AND not_before <= $2 ORDER BY not_before, id`+limit("$3")+`)`, nil, w.claims[i].name, w.now, int64(admitAtOnce))
+			look(i)
+		}
+	}
+	for _, lane := range []stage{ready, backfill} {
+		if err := w.claimLane(lane); err != nil {
+			return err
+		}
+	}
+	for i, at := range first {
+		c := &w.claims[i]
+		if at != 0 && at <= w.now {
+			c.keptBack()
+		} else {
+			c.wake(at)
+		}
+		for _, r := range c.job.fresh {
+			if r.stage == delayed && r.NotBefore > w.now {
+				c.wake(r.NotBefore)
+			}
+		}
+	}
+	return nil
+}
+
+// claimShared takes the ordinary runs from the queue that the nodes share.
+func (w *work) claimShared() error {
+	wants := make([]Want, len(w.claims))
+	fresh := make([][]*run, len(w.claims))
+	for i := range w.claims {
+		c := &w.claims[i]
+		for _, r := range c.job.fresh {
+			switch r.stage {
+			case ready, backfill:
+				fresh[i] = append(fresh[i], r)
+			case delayed:
+				c.wake(r.NotBefore)
+			}
+		}
+		slices.SortFunc(fresh[i], inTurn)
+		fresh[i] = slices.Compact(fresh[i])
+		wants[i] = Want{Job: c.name, Max: c.wanted(), Fresh: len(fresh[i]), Running: int(c.job.running)}
+	}
+	if err := w.shared.Take(w.ctx, w.tx, w.now, wants); err != nil {
+		return err
+	}
+	var ids []any
+	for i, want := range wants {
+		fresh[i] = fresh[i][:want.Direct]
+		for _, r := range fresh[i] {
+			if r.from.Run != 0 {
+				ids = append(ids, int64(r.ID))
+			}
+		}
+		for _, id := range want.Runs {
+			ids = append(ids, int64(id))
+		}
+	}
+	w.query(`SELECT `+runColumns+` FROM tiered_run WHERE id IN ({rows}) AND +stage < 5`+w.lock("id"), "i", ids, func(r Row) {
+		w.keep(scanRun(r, &w.err))
+	})
+	if err := w.flush(); err != nil {
+		return err
+	}
+	for i, want := range wants {
+		c, runs := &w.claims[i], fresh[i]
+		for _, id := range want.Runs {
+			if r := w.runs[id]; r != nil {
+				runs = append(runs, r)
+			}
+		}
+		slices.SortFunc(runs, inTurn)
+		for _, r := range runs {
+			w.offer(c, r)
+		}
+		if c.wake(want.Next); want.More {
+			c.keptBack()
+		}
+	}
+	return nil
+}
+
+func inTurn(a, b *run) int {
+	return cmp.Or(cmp.Compare(bit(a.Backfill), bit(b.Backfill)), cmp.Compare(a.ID, b.ID))
+}

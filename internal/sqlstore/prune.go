@@ -1,0 +1,232 @@
+package sqlstore
+
+import (
+	"context"
+	"math"
+	"strconv"
+	"time"
+
+	"github.com/tiered-go/tiered/internal/store"
+)
+
+const (
+	pruneEvery = time.Minute // for runs that grow too old
+	pruneRest  = time.Second // between rounds, so that a busy job is pruned in batches
+
+	// Bounds on one transaction, which a Commit may have to wait for.
+	pruneRuns     = 256
+	pruneRunsLate = 1024 // when runs end faster than they are pruned
+	pruneTasks    = 16   // of each run, with the run itself
+	pruneRows     = 4096 // of other tasks
+)
+
+func (s *Store) keepPruning(se *session) {
+	failure := complaint{message: "tiered: cannot prune the history"}
+	wait := func(d time.Duration, or <-chan struct{}) {
+		select {
+		case <-time.After(d):
+		case <-or:
+		case <-se.ctx.Done():
+		}
+	}
+	for se.ctx.Err() == nil {
+		failure.about(se, s.pruner(se, time.Now().UnixNano(), math.MaxInt).round(se.ctx))
+		wait(pruneRest, nil)
+		wait(pruneEvery, s.prunes)
+	}
+}
+
+// pruneAfter follows a Commit that ended runs. A scheduler that only calls Run and
+// is never started has no goroutine here, so its commits take the steps themselves.
+func (s *Store) pruneAfter(ctx context.Context, w *work) {
+	se, _ := s.attached()
+	if se == nil {
+		return
+	}
+	if !se.started.Load() {
+		if s.unpruned -= w.ended; s.unpruned < 0 {
+			steps := 2 - s.unpruned/pruneRuns
+			s.unpruned = pruneRuns / 2
+			(&complaint{message: "tiered: cannot prune the history"}).about(se, s.pruner(se, w.now, steps).round(ctx))
+		}
+		return
+	}
+	for _, j := range w.jobs {
+		if se.Runs > 0 && max(j.succeeded, j.unsuccessful) > int64(se.Runs) {
+			select {
+			case s.prunes <- struct{}{}:
+			default:
+			}
+			return
+		}
+	}
+}
+
+// A pruner makes one round.
+type pruner struct {
+	*Store
+	now    int64
+	keep   int64 // runs of each kind
+	cutoff int64 // what ended before this is too old
+	steps  int   // the most to take at each thing
+}
+
+func (s *Store) pruner(se *session, now int64, steps int) pruner {
+	p := pruner{Store: s, now: now, keep: math.MaxInt64, cutoff: math.MinInt64, steps: steps}
+	if se.Runs > 0 {
+		p.keep = int64(se.Runs)
+	}
+	if se.Age > 0 {
+		p.cutoff = now - int64(se.Age)
+	}
+	return p
+}
+
+// A shelf is a job's successes, or its other ended runs, in order of ending.
+type shelf struct {
+	job     string
+	success bool
+
+	// How far the round has got, and how many runs it has passed over.
+	finished, id, spared int64
+}
+
+// from selects a shelf's runs, as r, given an expression for its job.
+func (p pruner) from(job string, success bool) string {
+	is := "false"
+	if success {
+		is = "true"
+	}
+	return ` FROM tiered_run r` + p.cfg.Dialect.by("run_ended") + ` WHERE r.job = ` + job + ` AND (r.stage = 6) = ` + is + ` AND r.finished IS NOT NULL`
+}
+
+func (p pruner) round(ctx context.Context) error {
+	var shelves []*shelf
+	var keys bool
+	err := p.read(ctx, func(tx Tx) error {
+		for count, success := range map[string]bool{"succeeded": true, "unsuccessful": false} {
+			tx.Query(`SELECT name FROM tiered_job j WHERE `+count+` > $1
+				OR (SELECT r.finished`+p.from("j.name", success)+` AND r.id <> j.newest ORDER BY r.finished LIMIT 1) < $2`,
+				func(r Row) {
+					shelves = append(shelves, &shelf{job: r.Text(0), success: success, finished: math.MinInt64})
+				}, p.keep, p.cutoff)
+		}
+		tx.Query(`SELECT 1 FROM tiered_pruned_key WHERE finished < $1 LIMIT 1`, func(Row) { keys = true }, p.cutoff)
+		return nil
+	})
+	// The shelves take turns, so that a job which never stops ending runs starves no other.
+	for step := 0; err == nil && step < p.steps; step++ {
+		var rest []*shelf
+		for _, sh := range shelves {
+			var more bool
+			if err := p.transact(ctx, p.now, func(w *work) (err error) { more, err = p.dropRuns(w, sh); return err }); err != nil {
+				return err
+			}
+			if more {
+				rest = append(rest, sh)
+			}
+		}
+		if keys {
+			if keys, err = p.dropKeys(ctx); err != nil {
+				return err
+			}
+		}
+		var tasks bool
+		tasks, err = p.dropTasks(ctx)
+		if shelves = rest; len(shelves) == 0 && !keys && !tasks {
+			break
+		}
+	}
+	return err
+}
+
+// dropRuns takes one step along a shelf, and reports whether there may be more to drop.
+func (p pruner) dropRuns(w *work, sh *shelf) (more bool, err error) {
+	w.loadJobs(sh.job)
+	if err := w.flush(); err != nil {
+		return false, err
+	}
+	j := w.jobs[sh.job]
+	count := &j.unsuccessful
+	if sh.success {
+		count = &j.succeeded
+	}
+	most := min(max((*count-p.keep)/8, pruneRuns), pruneRunsLate)
+	var ids []any
+	keys := w.rows(upsert("tiered_pruned_key", "hash", "hash, run, finished"), "bii")
+	seen, done := int64(0), false
+	visit := func(r Row) {
+		id, finished := r.Int(0), r.Int(1)
+		young := finished >= p.cutoff
+		done = done || young && *count-sh.spared <= p.keep || p.cfg.Grace > 0 && finished > p.now-int64(p.cfg.Grace)
+		if done || seen == most {
+			return
+		}
+		seen++
+		sh.finished, sh.id = finished, id
+		if store.RunID(id) == j.newest || r.Int(3) != 0 {
+			sh.spared++
+			return
+		}
+		*count--
+		ids = append(ids, id)
+		if key := r.Text(2); key != "" && young {
+			keys.values = append(keys.values, jobKey{sh.job, key}.hash().bytes(), id, finished)
+		}
+	}
+	// Two queries, since SQLite does not seek by a pair that ends in the row's ID.
+	sql := `SELECT r.id, r.finished, r.key, (SELECT p.id FROM tiered_run p WHERE p.id = r.parent AND p.finished IS NULL)` + p.from("$1", sh.success)
+	finished, id := sh.finished, sh.id
+	w.tx.Query(sql+` AND r.finished = $2 AND r.id > $3 ORDER BY r.id`+limit("$4"), visit, sh.job, finished, id, most)
+	w.tx.Query(sql+` AND r.finished > $2 ORDER BY r.finished, r.id`+limit("$3"), visit, sh.job, finished, most)
+	if err := w.flush(); err != nil {
+		return false, err
+	}
+	keys.send()
+	w.query(`DELETE FROM tiered_run WHERE id IN ({rows})`, "i", ids, nil)
+	w.query(`DELETE FROM tiered_task WHERE run IN ({rows}) AND n <= `+strconv.Itoa(pruneTasks), "i", ids, nil)
+	w.query(`WITH v(id) AS ({rows}) INSERT INTO tiered_pruned_run (id) SELECT id FROM v
+		WHERE (SELECT 1 FROM tiered_task WHERE run = v.id LIMIT 1) = 1`, "i", ids, nil)
+	return !done && seen == most, nil
+}
+
+// dropTasks deletes some tasks that pruned runs left behind, and reports whether it found any.
+func (p pruner) dropTasks(ctx context.Context) (found bool, err error) {
+	var runs []int64
+	err = p.read(ctx, func(tx Tx) error {
+		tx.Query(`SELECT id FROM tiered_pruned_run ORDER BY id`+limit("$1"), func(r Row) { runs = append(runs, r.Int(0)) }, int64(pruneRunsLate))
+		return nil
+	})
+	// Each run goes wholly before the next step adds more, or they would pile up.
+	for step := 0; err == nil && len(runs) > 0 && step < p.steps; step++ {
+		found = true
+		err = p.write(ctx, func(tx Tx) error {
+			for left := int64(pruneRows); left > 0 && len(runs) > 0; {
+				var count, last int64
+				tx.Query(`SELECT count(*), max(n) FROM (SELECT n FROM tiered_task WHERE run = $1 ORDER BY n`+limit("$2")+`) t`,
+					func(r Row) { count, last = r.Int(0), r.Int(1) }, runs[0], left)
+				if err := tx.Flush(); err != nil {
+					return err
+				}
+				tx.Query(`DELETE FROM tiered_task WHERE run = $1 AND n <= $2`, nil, runs[0], last)
+				if left -= count; left > 0 {
+					tx.Query(`DELETE FROM tiered_pruned_run WHERE id = $1`, nil, runs[0])
+					runs = runs[1:]
+				}
+			}
+			return nil
+		})
+	}
+	return found, err
+}
+
+// dropKeys forgets some keys that are too old, and reports whether there may be more.
+func (p pruner) dropKeys(ctx context.Context) (more bool, err error) {
+	dropped := 0
+	err = p.write(ctx, func(tx Tx) error {
+		tx.Query(`DELETE FROM tiered_pruned_key WHERE hash IN (SELECT hash FROM tiered_pruned_key WHERE finished < $1`+limit("$2")+`)
+			RETURNING finished`, func(Row) { dropped++ }, p.cutoff, int64(pruneRunsLate))
+		return nil
+	})
+	return dropped == pruneRunsLate, err
+}

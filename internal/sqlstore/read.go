@@ -1,0 +1,101 @@
+package sqlstore
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/tiered-go/tiered/internal/store"
+)
+
+// A runList gathers the rows of a query for runColumns.
+type runList struct {
+	runs []store.Run
+	bad  error
+}
+
+func (l *runList) add(row Row) {
+	r := scanRun(row, &l.bad)
+	r.forgetHolder()
+	l.runs = append(l.runs, r.Run)
+}
+
+func (l *runList) result(err error) ([]store.Run, error) {
+	if err = cmp.Or(err, l.bad); err != nil {
+		return nil, err
+	}
+	return l.runs, nil
+}
+
+// Run implements store.Store.
+func (s *Store) Run(ctx context.Context, id store.RunID, withTasks bool) (store.Run, []store.Task, error) {
+	var l runList
+	var tasks []store.Task
+	runs, err := l.result(s.read(ctx, func(tx Tx) error {
+		tx.Query(`SELECT `+runColumns+` FROM tiered_run WHERE id = $1`, l.add, int64(id))
+		if withTasks {
+			tx.Query(`SELECT `+taskColumns+` FROM tiered_task WHERE run = $1 ORDER BY n`,
+				func(r Row) { tasks = append(tasks, scanTask(r, &l.bad)) }, int64(id))
+		}
+		return nil
+	}))
+	if len(runs) == 0 {
+		return store.Run{}, nil, cmp.Or(err, store.ErrNotFound)
+	}
+	return runs[0], tasks, nil
+}
+
+// Overdue implements store.Store.
+func (s *Store) Overdue(ctx context.Context, job string, most int) ([]store.Run, error) {
+	var l runList
+	return l.result(s.read(ctx, func(tx Tx) error {
+		tx.Query(`SELECT `+runColumns+` FROM tiered_run`+s.cfg.Dialect.by("run_due")+`
+			WHERE job = $1 AND finished IS NULL AND late = 0 ORDER BY due, id`+limit("$2"), l.add, job, int64(max(most, 0)))
+		return nil
+	}))
+}
+
+// Queues implements store.Store.
+func (s *Store) Queues(ctx context.Context) ([]store.Queue, error) { return s.QueuesOf(ctx, nil) }
+
+// QueuesOf is Queues, with the jobs that other nodes have declared.
+func (s *Store) QueuesOf(ctx context.Context, others []string) ([]store.Queue, error) {
+	queues := map[string]store.Queue{}
+	_, declared := s.attached()
+	for _, name := range slices.AppendSeq(slices.Clone(others), maps.Keys(declared)) {
+		queues[name] = store.Queue{Job: name}
+	}
+	// The first run of each lane. The earliest of them has waited longest.
+	first := func(lane stage, index, order string) string {
+		return `, CASE WHEN waiting > 0 THEN (SELECT due FROM tiered_run` + s.cfg.Dialect.by(index) + ` WHERE job = j.name
+			AND stage = ` + lane.literal() + ` AND not_before <= $1 ORDER BY ` + order + ` LIMIT 1) END`
+	}
+	sql := `SELECT name, waiting, running, last_success, failing` + first(held, "run_job", "id") + first(ready, "run_job", "id") +
+		first(backfill, "run_job", "id") + first(delayed, "run_delayed", "not_before, id") + ` FROM tiered_job j`
+	err := s.read(ctx, func(tx Tx) error {
+		tx.Query(sql, func(r Row) {
+			q := store.Queue{Job: r.Text(0), Waiting: int(r.Int(1)), Running: int(r.Int(2)), LastSuccess: r.Int(3), Failing: r.Int(4) != 0}
+			for column := 5; column < 9; column++ {
+				q.Oldest = earliest(q.Oldest, r.Int(column))
+			}
+			if _, listed := queues[q.Job]; listed || q.Waiting+q.Running > 0 {
+				queues[q.Job] = q
+			}
+		}, time.Now().UnixNano())
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return slices.SortedFunc(maps.Values(queues), func(a, b store.Queue) int { return cmp.Compare(a.Job, b.Job) }), nil
+}
+
+// earliest returns the earlier of two times, of which 0 is none.
+func earliest(a, b int64) int64 {
+	if a == 0 || b == 0 {
+		return a + b
+	}
+	return min(a, b)
+}

@@ -1,0 +1,141 @@
+package sqlstore
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"github.com/tiered-go/tiered/internal/store"
+)
+
+const (
+	// headColumns is what a change needs of a run.
+	headColumns = "id, job, stage, epoch, flags, late, due, not_before, started, node, schedule"
+	runColumns  = headColumns + ", finished, parent, time, nonce1, nonce2, missed, warnings, key, error, origin, params"
+)
+
+func scanHead(row Row) *run {
+	r := &run{stage: stage(row.Int(2))}
+	r.ID, r.Job, r.State, r.Epoch = store.RunID(row.Int(0)), row.Text(1), r.stage.state(), row.Int(3)
+	f := row.Int(4)
+	r.Backfill, r.Held, r.Canceled, r.holder = f&flagBackfill != 0, f&flagHeld != 0, f&flagCanceled != 0, f&flagHolder != 0
+	r.Suspicion = store.Suspicion{Crashed: f&flagCrashed != 0, Turn: f&flagTurn != 0, Crashes: uint8(f >> crashesShift)}
+	r.Late, r.Due, r.NotBefore, r.Started = row.Int(5) != 0, row.Int(6), row.Int(7), row.Int(8)
+	r.Node, r.Schedule = row.Text(9), row.Text(10)
+	return r
+}
+
+func scanRun(row Row, err *error) *run {
+	r := scanHead(row)
+	r.Finished, r.Parent, r.Time = row.Int(11), store.RunID(row.Int(12)), row.Int(13)
+	r.Nonce = [2]uint64{uint64(row.Int(14)), uint64(row.Int(15))}
+	r.Missed, r.Warnings = int32(row.Int(16)), int32(row.Int(17))
+	r.Key, r.Error = row.Text(18), row.Text(19)
+	r.Origin, r.Params = decode[store.Origin](row.Bytes(20), err), row.Bytes(21)
+	return r
+}
+
+func (r *run) flags() int64 {
+	return bit(r.Backfill)*flagBackfill | bit(r.Held)*flagHeld | bit(r.Canceled)*flagCanceled | bit(r.holder)*flagHolder |
+		bit(r.Crashed)*flagCrashed | bit(r.Turn)*flagTurn | int64(r.Crashes)<<crashesShift
+}
+
+// finished is NULL until the run has ended, which the partial indexes go by so that
+// a claim need not touch them.
+func (r *run) finished() any {
+	if r.stage <= running {
+		return nil
+	}
+	return r.Finished
+}
+
+const (
+	taskColumns = "run, n, parent, tier, state, attempts, started, finished, name, grp, detail, result, checkpoint"
+	taskTypes   = "iiiiiiiibbbbb"
+)
+
+var (
+	tasksSQL       = upsert("tiered_task", "run, n", taskColumns)
+	fencedTasksSQL = `WITH v(epoch, ` + taskColumns + `) AS ({rows})
+		INSERT INTO tiered_task (` + taskColumns + `) SELECT ` + taskColumns + ` FROM v
+		WHERE EXISTS (SELECT 1 FROM tiered_run r WHERE r.id = v.run AND r.epoch = v.epoch AND +r.stage <= 5)` +
+		orReplace("run, n", taskColumns)
+)
+
+func (w *work) addTask(rows *rows, id store.RunID, t *store.Task) {
+	rows.add(int64(id), int64(t.N), int64(t.Parent), int64(t.Tier), int64(t.State), int64(t.Attempts), t.Started, t.Finished,
+		raw(t.Name), raw(t.Group), blob(encode(t.Detail, &w.err)), blob(t.Result), blob(t.Checkpoint))
+}
+
+func scanTask(r Row, err *error) store.Task {
+	return store.Task{
+		N: int32(r.Int(1)), Parent: int32(r.Int(2)), Tier: int(r.Int(3)), State: store.State(r.Int(4)),
+		Attempts: int32(r.Int(5)), Started: r.Int(6), Finished: r.Int(7), Name: r.Text(8), Group: r.Text(9),
+		Detail: decode[store.Detail](r.Bytes(10), err), Result: r.Bytes(11), Checkpoint: r.Bytes(12),
+	}
+}
+
+// latest returns the last row given for each task, by rising N: PostgreSQL lets a
+// statement write a row only once, and SQLite is quickest in order.
+func latest(tasks []store.Task) []store.Task {
+	rising := true
+	for i := 1; i < len(tasks) && rising; i++ {
+		rising = tasks[i-1].N < tasks[i].N
+	}
+	if rising {
+		return tasks
+	}
+	order := make([]int, len(tasks))
+	for i := range order {
+		order[i] = i
+	}
+	slices.SortFunc(order, func(a, b int) int { return cmp.Or(cmp.Compare(tasks[a].N, tasks[b].N), b-a) })
+	order = slices.CompactFunc(order, func(a, b int) bool { return tasks[a].N == tasks[b].N })
+	out := make([]store.Task, len(order))
+	for i, at := range order {
+		out[i] = tasks[at]
+	}
+	return out
+}
+
+func (w *work) writeTasks() {
+	rows := w.rows(`DELETE FROM tiered_task WHERE (run, n) IN (WITH v(run, n) AS ({rows}) SELECT run, n FROM v)`, "ii")
+	for _, r := range w.loaded {
+		for _, n := range r.drop {
+			rows.add(int64(r.ID), int64(n))
+		}
+	}
+	rows.send()
+	rows = w.rows(tasksSQL, taskTypes)
+	for _, r := range w.loaded {
+		for _, t := range latest(r.tasks) {
+			w.addTask(rows, r.ID, &t)
+		}
+		r.drop, r.tasks = nil, nil
+	}
+	rows.send()
+}
+
+// encode returns v as JSON, or nil for nil. Like decode, it keeps the first failure in err.
+func encode[T any](v *T, err *error) []byte {
+	if v == nil {
+		return nil
+	}
+	b, e := json.Marshal(v)
+	if e != nil && *err == nil {
+		*err = fmt.Errorf("%w: %w", store.ErrRefused, e)
+	}
+	return b
+}
+
+func decode[T any](b []byte, err *error) *T {
+	if b == nil {
+		return nil
+	}
+	v := new(T)
+	if e := json.Unmarshal(b, v); e != nil && *err == nil {
+		*err = fmt.Errorf("a stored %T is damaged: %w", *v, e)
+	}
+	return v
+}

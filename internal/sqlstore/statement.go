@@ -1,0 +1,114 @@
+package sqlstore
+
+import (
+	"slices"
+	"strings"
+)
+
+// query runs a bulk statement, unless it has no rows.
+func (w *work) query(sql, types string, values []any, row func(Row)) {
+	if len(values) > 0 {
+		w.tx.Bulk(sql, types, values, row)
+	}
+}
+
+// rows gathers the rows of a bulk write.
+type rows struct {
+	w          *work
+	sql, types string
+	values     []any
+}
+
+func (w *work) rows(sql, types string) *rows { return &rows{w: w, sql: sql, types: types} }
+
+// rowsAtOnce bounds the memory that a statement's values take.
+const rowsAtOnce = 4096
+
+func (r *rows) add(values ...any) {
+	if len(r.values)+len(values) > cap(r.values) {
+		r.values = slices.Grow(r.values, len(r.values)+len(values)) // append alone grows by only a quarter
+	}
+	if r.values = append(r.values, values...); len(r.values) >= rowsAtOnce*len(r.types) {
+		r.send()
+	}
+}
+
+func (r *rows) send() {
+	if len(r.values) > 0 {
+		r.w.wrote = true
+		r.w.tx.Bulk(r.sql, r.types, r.values, nil)
+		r.values = nil
+	}
+}
+
+// upsert returns a bulk statement that inserts or replaces rows. columns begins with key.
+func upsert(table, key, columns string) string {
+	return "INSERT INTO " + table + " (" + columns + ") {rows}" + orReplace(key, columns)
+}
+
+func orReplace(key, columns string) string {
+	return " ON CONFLICT (" + key + ") DO UPDATE SET " + assign(key, columns, "excluded")
+}
+
+// update returns a bulk statement that changes rows. columns begins with key.
+func update(table, key, columns string) string {
+	return "WITH v(" + columns + ") AS ({rows}) UPDATE " + table + " AS t SET " + assign(key, columns, "v") +
+		" FROM v WHERE t." + key + " = v." + key
+}
+
+func assign(key, columns, from string) string {
+	var set []string
+	for c := range strings.SplitSeq(strings.TrimPrefix(columns, key+", "), ", ") {
+		set = append(set, c+" = "+from+"."+c)
+	}
+	return strings.Join(set, ", ")
+}
+
+// by names the index that a query on a table must use.
+func (d Dialect) by(index string) string {
+	if d.RowID {
+		return " INDEXED BY ix_tiered_" + index
+	}
+	return ""
+}
+
+// limit makes a LIMIT of a parameter. SQLite would plan the statement anew for each
+// value of a bare one.
+func limit(parameter string) string { return " LIMIT CAST(" + parameter + " AS BIGINT)" }
+
+// These turn Go values into those of a Tx, and most of them zero into NULL.
+
+func bit(b bool) int64 {
+	if b {
+		return 1
+	}
+	return 0
+}
+
+func nonzero(n int64) any {
+	if n == 0 {
+		return nil
+	}
+	return n
+}
+
+func text(s string) any {
+	if s == "" {
+		return nil
+	}
+	return s
+}
+
+func raw(s string) any {
+	if s == "" {
+		return nil
+	}
+	return Raw(s)
+}
+
+func blob(b []byte) any {
+	if b == nil {
+		return nil
+	}
+	return b
+}

@@ -1,0 +1,205 @@
+package sqlite
+
+import (
+	"context"
+	"database/sql/driver"
+	"errors"
+	"io"
+	"strings"
+
+	modernc "modernc.org/sqlite"
+
+	"github.com/tiered-go/tiered/internal/sqlstore"
+	"github.com/tiered-go/tiered/internal/store"
+)
+
+// A conn is one connection with its prepared statements, and the sqlstore.Tx of the
+// transaction on it. It uses the driver without database/sql, whose copying of each
+// value and goroutine for each transaction would cost as much as the work.
+type conn struct {
+	dsn        string
+	driver     driver.Conn // nil until first used
+	statements map[statementKey]statement
+	args       []driver.NamedValue
+	err        error // the first of this transaction
+}
+
+type statementKey struct {
+	sql  string
+	rows int
+}
+
+type statement interface {
+	driver.Stmt
+	driver.StmtExecContext
+	driver.StmtQueryContext
+}
+
+func (c *conn) connect() error {
+	if c.driver != nil {
+		return nil
+	}
+	connector, err := modernc.NewConnector(c.dsn)
+	if err != nil {
+		return err
+	}
+	d, err := connector.Connect(context.Background())
+	if err == nil {
+		c.driver, c.statements = d, map[statementKey]statement{}
+	}
+	return err
+}
+
+func (c *conn) close() error {
+	if c.driver == nil {
+		return nil
+	}
+	var err error
+	for _, s := range c.statements {
+		err = errors.Join(err, s.Close())
+	}
+	err = errors.Join(err, c.driver.Close())
+	c.driver, c.statements = nil, nil
+	return err
+}
+
+// transact begins a transaction and runs fn in it. It leaves it open unless it fails.
+func (c *conn) transact(begin string, fn func(sqlstore.Tx) error) error {
+	if err := c.run(begin, nil); err != nil {
+		return err
+	}
+	err := fn(c)
+	if err == nil {
+		err = c.err
+	}
+	if err != nil {
+		_ = c.end("ROLLBACK") // fails if SQLite has rolled back by itself
+	}
+	return err
+}
+
+// end ends the transaction. After a failure the connection's state is unknown, so
+// the next transaction gets a new one.
+func (c *conn) end(sql string) error {
+	err := c.run(sql, nil)
+	if err != nil {
+		_ = c.close() // the first error says more
+	}
+	return err
+}
+
+// run runs one statement, whatever became of earlier ones.
+func (c *conn) run(sql string, row func(sqlstore.Row)) error {
+	c.err = nil
+	c.Query(sql, row)
+	return c.err
+}
+
+// Query implements sqlstore.Tx.
+func (c *conn) Query(sql string, row func(sqlstore.Row), args ...any) {
+	if c.err == nil {
+		c.err = c.execute(statementKey{sql, 0}, args, row)
+	}
+}
+
+// Bulk implements sqlstore.Tx. It splits the rows into pieces of a few sizes, so that
+// a few prepared statements serve any number.
+func (c *conn) Bulk(sql, types string, values []any, row func(sqlstore.Row)) {
+	for rows := 64; len(values) > 0 && c.err == nil; {
+		n := rows * len(types)
+		if n > len(values) {
+			rows /= 4
+			continue
+		}
+		c.err = c.execute(statementKey{sql, rows}, values[:n], row)
+		values = values[n:]
+	}
+}
+
+// Flush implements sqlstore.Tx.
+func (c *conn) Flush() error { return c.err }
+
+// RunIDs implements sqlstore.Tx.
+func (c *conn) RunIDs(n int, id func(store.RunID)) {
+	c.Query(`UPDATE tiered_counter SET value = value + $1 WHERE name = 'run' RETURNING value`, func(r sqlstore.Row) {
+		for i := range n {
+			id(store.RunID(r.Int(0)) - store.RunID(n-1-i))
+		}
+	}, int64(n))
+}
+
+// A failed statement fails its whole transaction here, and saying so spares SQLite
+// a journal for each statement.
+var orFail = strings.NewReplacer("INSERT INTO ", "INSERT OR FAIL INTO ", "UPDATE tiered_", "UPDATE OR FAIL tiered_")
+
+func (c *conn) prepare(key statementKey, args int) (statement, error) {
+	if s := c.statements[key]; s != nil {
+		return s, nil
+	}
+	sql := orFail.Replace(key.sql)
+	if key.rows > 0 {
+		row := "(?" + strings.Repeat(",?", args/key.rows-1) + ")"
+		sql = strings.Replace(sql, sqlstore.RowsToken, "VALUES "+row+strings.Repeat(","+row, key.rows-1), 1)
+	}
+	s, err := c.driver.Prepare(sql)
+	if err != nil {
+		return nil, err
+	}
+	c.statements[key] = s.(statement)
+	return s.(statement), nil
+}
+
+func (c *conn) execute(key statementKey, args []any, each func(sqlstore.Row)) error {
+	s, err := c.prepare(key, len(args))
+	if err != nil {
+		return err
+	}
+	c.args = c.args[:0]
+	for i, v := range args {
+		if raw, ok := v.(sqlstore.Raw); ok {
+			v = string(raw) // SQLite's text takes any bytes
+		}
+		c.args = append(c.args, driver.NamedValue{Ordinal: i + 1, Value: v})
+	}
+	defer clear(c.args)
+	// A context that can end would cost a goroutine, and every statement is short.
+	if each == nil {
+		_, err := s.ExecContext(context.Background(), c.args)
+		return err
+	}
+	rows, err := s.QueryContext(context.Background(), c.args)
+	if err != nil {
+		return err
+	}
+	r := make(row, len(rows.Columns()))
+	for err = rows.Next(r); err == nil; err = rows.Next(r) {
+		each(&r)
+	}
+	if closed := rows.Close(); errors.Is(err, io.EOF) {
+		return closed
+	}
+	return err
+}
+
+// row implements sqlstore.Row.
+type row []driver.Value
+
+func (r *row) Int(column int) int64 {
+	n, _ := (*r)[column].(int64)
+	return n
+}
+
+func (r *row) Text(column int) string {
+	if s, ok := (*r)[column].(string); ok {
+		return s
+	}
+	return string(r.Bytes(column))
+}
+
+func (r *row) Bytes(column int) []byte {
+	if s, ok := (*r)[column].(string); ok {
+		return []byte(s)
+	}
+	b, _ := (*r)[column].([]byte)
+	return b
+}

@@ -1,0 +1,110 @@
+package sqlite
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/tiered-go/tiered/internal/sqlstore"
+	"github.com/tiered-go/tiered/internal/store"
+)
+
+// readers is how many reads can run at once, beside the one write.
+const readers = 4
+
+// database implements sqlstore.DB. Each pool is a channel, which serves in order of
+// arrival, so that pruning and commits take turns.
+type database struct {
+	writer, readers, watcher chan *conn
+	life                     context.Context
+	end                      context.CancelFunc
+
+	version int64 // of the data, as the watcher last saw it
+}
+
+func newDatabase(path string) *database {
+	pool := func(n int, pragmas ...string) chan *conn {
+		p := make(chan *conn, n)
+		for range n {
+			p <- &conn{dsn: dsn(path, append(pragmas, "busy_timeout(20)", "temp_store(MEMORY)")...)}
+		}
+		return p
+	}
+	db := &database{
+		writer:  pool(1, "cache_size(-16384)", "journal_size_limit(16777216)"),
+		readers: pool(readers, "query_only(1)"),
+		watcher: pool(1, "query_only(1)"),
+	}
+	db.life, db.end = context.WithCancel(context.Background())
+	return db
+}
+
+// with lends fn a connection from the pool.
+func (db *database) with(ctx context.Context, pool chan *conn, fn func(*conn) error) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	select {
+	case c := <-pool:
+		defer func() { pool <- c }()
+		return explain(patiently(ctx, func() error {
+			if db.life.Err() != nil {
+				return store.ErrClosed
+			}
+			if err := c.connect(); err != nil {
+				return err
+			}
+			return fn(c)
+		}))
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-db.life.Done():
+		return store.ErrClosed
+	}
+}
+
+// Read implements sqlstore.DB. In WAL mode only its first statement can meet a lock.
+func (db *database) Read(ctx context.Context, fn func(sqlstore.Tx) error) error {
+	return db.with(ctx, db.readers, func(c *conn) error {
+		if err := c.transact("BEGIN", fn); err != nil {
+			return err
+		}
+		return c.end("COMMIT")
+	})
+}
+
+// Write implements sqlstore.DB. Only BEGIN IMMEDIATE can meet a lock.
+func (db *database) Write(ctx context.Context, fn func(sqlstore.Tx) error) error {
+	return db.with(ctx, db.writer, func(c *conn) error {
+		if err := c.transact("BEGIN IMMEDIATE", fn); err != nil {
+			return err
+		}
+		err := c.end("COMMIT")
+		if mayHaveCommitted(err) {
+			return fmt.Errorf("%w: %w", store.ErrUnsure, err)
+		}
+		return err
+	})
+}
+
+// changed reports whether any connection has committed since the last call. It
+// reads a counter in shared memory, not the file.
+func (db *database) changed(ctx context.Context) bool {
+	same := false
+	err := db.with(ctx, db.watcher, func(c *conn) error {
+		return c.run("PRAGMA data_version", func(r sqlstore.Row) { same, db.version = r.Int(0) == db.version, r.Int(0) })
+	})
+	return err != nil || !same
+}
+
+// close waits for each connection. The writer goes last, and so folds the log into the file.
+func (db *database) close() error {
+	db.end()
+	var err error
+	for _, pool := range []chan *conn{db.watcher, db.readers, db.writer} {
+		for range cap(pool) {
+			err = errors.Join(err, (<-pool).close())
+		}
+	}
+	return err
+}

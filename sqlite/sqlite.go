@@ -1,0 +1,80 @@
+// Package sqlite keeps a scheduler's runs, schedules and cursors in one file, so
+// that they survive a restart or a crash. It needs no server and no cgo.
+//
+//	store, err := sqlite.Open(ctx, "tiered.db")
+//	if err != nil {
+//		return err
+//	}
+//	defer store.Close()
+//	s, err := tiered.New(tiered.Config{Store: store})
+//
+// The file may hold an application's own tables too. Any program can then submit a
+// run within its own transaction, by inserting into tiered_inbox (job, params, key),
+// and follow it in the view tiered_runs (id, job, key, state, error).
+package sqlite
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/tiered-go/tiered/internal/sqlstore"
+	"github.com/tiered-go/tiered/internal/store"
+)
+
+// inboxEvery leaves most of a quarter of a second for taking a row.
+const inboxEvery = 100 * time.Millisecond
+
+// Store is an open database file. Give it to one scheduler at a time, as
+// tiered.Config.Store. Its methods other than Close are for that scheduler.
+type Store struct {
+	contract
+	close func() error
+}
+
+type contract = store.Store
+
+// Open opens the file at path, or creates it, readable by its owner only, in a
+// folder that exists. The path is taken literally, never as a URL. Runs that were
+// going when the file was last in use are queued again. ctx bounds the opening only.
+//
+// Open fails, and changes nothing, if another Store in any process has the file
+// open, if it is not a SQLite database, or if a newer version of tiered wrote it.
+func Open(ctx context.Context, path string) (*Store, error) {
+	s, err := open(ctx, path, func(db sqlstore.DB) sqlstore.DB { return db })
+	if err != nil {
+		return nil, fmt.Errorf("tiered: open %q: %w", path, err)
+	}
+	return s, nil
+}
+
+// open is Open with a place for tests to make transactions fail.
+func open(ctx context.Context, path string, wrap func(sqlstore.DB) sqlstore.DB) (*Store, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	path, unlock, err := lock(path)
+	if err != nil {
+		return nil, err
+	}
+	if err := migrate(ctx, path); err != nil {
+		return nil, errors.Join(explain(err), unlock())
+	}
+	db := newDatabase(path)
+	inner := sqlstore.New(sqlstore.Config{DB: wrap(db), Dialect: dialect, InboxEvery: inboxEvery, Changed: db.changed})
+	s := &Store{contract: inner, close: sync.OnceValue(func() error {
+		inner.Close()
+		return errors.Join(db.close(), unlock())
+	})}
+	if err := inner.Recover(ctx, "", nil); err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	return s, nil
+}
+
+// Close waits for the transactions under way and frees the file. Shut the scheduler
+// down first: one that is still attached can record nothing more, and the next Open
+// treats its runs as cut off by a crash. Further calls do nothing.
+func (s *Store) Close() error { return s.close() }
