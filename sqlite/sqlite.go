@@ -68,7 +68,7 @@ func open(ctx context.Context, path string, wrap func(sqlstore.DB) sqlstore.DB) 
 		inner.Close()
 		return errors.Join(db.close(), unlock())
 	})}
-	if err := inner.Recover(ctx, "", nil); err != nil {
+	if err := inner.Recover(ctx, ""); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil

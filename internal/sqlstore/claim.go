@@ -218,12 +218,15 @@ func (w *work) claimShared() error {
 		}
 		slices.SortFunc(fresh[i], inTurn)
 		fresh[i] = slices.Compact(fresh[i])
-		wants[i] = Want{Job: c.name, Max: c.wanted(), Fresh: len(fresh[i]), Running: int(c.job.running)}
+		wants[i] = Want{Job: c.name, Max: c.wanted(), Running: int(c.job.running)}
 	}
-	if err := w.shared.Take(w.ctx, w.tx, w.now, wants); err != nil {
+	if err := w.shared.Take(w.ctx, w.tx, w.now, w.moves(), wants); err != nil {
 		return err
 	}
 	var ids []any
+	for _, r := range w.added {
+		w.runs[r.ID] = r
+	}
 	for i, want := range wants {
 		fresh[i] = fresh[i][:want.Direct]
 		for _, r := range fresh[i] {
@@ -245,7 +248,7 @@ func (w *work) claimShared() error {
 		c, runs := &w.claims[i], fresh[i]
 		for _, id := range want.Runs {
 			if r := w.runs[id]; r != nil {
-				runs = append(runs, r)
+				r.taken, runs = true, append(runs, r)
 			}
 		}
 		slices.SortFunc(runs, inTurn)

@@ -58,11 +58,14 @@ func unsure(err error) error {
 	return fmt.Errorf("%w: %w", store.ErrUnsure, err)
 }
 
+// ReceiptPrefix and a node's name make the name of its row in tiered_counter.
+const ReceiptPrefix = "commit:"
+
 // sign writes the receipt by which tookEffect knows the transaction.
 func (w *work) sign() {
 	w.receipt = rand.Int64() | 1
 	w.tx.Query(`INSERT INTO tiered_counter (name, value) VALUES ($1, $2)
-		ON CONFLICT (name) DO UPDATE SET value = excluded.value`, nil, "commit:"+w.node, w.receipt)
+		ON CONFLICT (name) DO UPDATE SET value = excluded.value`, nil, ReceiptPrefix+w.node, w.receipt)
 }
 
 // tookEffect writes the receipt's row rather than read it, and so waits for the
@@ -74,7 +77,7 @@ func (s *Store) tookEffect(ctx context.Context, w *work) (took bool, err error) 
 	err = s.write(ctx, func(tx Tx) error {
 		tx.Query(`INSERT INTO tiered_counter AS c (name, value) VALUES ($1, 0)
 			ON CONFLICT (name) DO UPDATE SET value = c.value RETURNING value`,
-			func(r Row) { took = r.Int(0) == w.receipt }, "commit:"+w.node)
+			func(r Row) { took = r.Int(0) == w.receipt }, ReceiptPrefix+w.node)
 		return nil
 	})
 	return took, err

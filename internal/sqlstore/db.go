@@ -79,8 +79,8 @@ type Dialect struct {
 // runs, then says which waiting runs a node may claim, held ones aside.
 type Shared interface {
 	// Take removes runs from the queue for the claims of one Commit. The jobs are
-	// locked, and the batch's changes decided but not yet reported to Writing.
-	Take(ctx context.Context, tx Tx, now int64, wants []Want) error
+	// locked. moves is what the batch has done so far, which Writing has yet to hear.
+	Take(ctx context.Context, tx Tx, now int64, moves []Move, wants []Want) error
 	// Writing is called as the last step of each write transaction that has
 	// effects, with its statements queued but maybe not flushed.
 	Writing(ctx context.Context, tx Tx, e *Effects) error
@@ -93,12 +93,11 @@ type Shared interface {
 type Want struct {
 	Job     string
 	Max     int // within MaxConcurrent, after this node's held runs; may be 0
-	Fresh   int // due runs that this batch added, released or reopened: not in the queue yet
 	Running int // over all nodes
 
 	// Outputs.
 	Runs   []store.RunID // removed from the queue; those that still wait are claimed
-	Direct int           // how many of the Fresh to claim too, best first
+	Direct int           // or, how many to claim of the due runs that the moves queue, best first
 	More   bool          // Max kept a run back
 	Next   int64         // the earliest NotBefore to come in the queue
 }
@@ -106,7 +105,7 @@ type Want struct {
 // Effects is what a transaction did that a queue or another node may need to know.
 type Effects struct {
 	Jobs      []store.Job // declared
-	Moves     []Move      // one for each run that was added, changed epoch, or ceased to be held
+	Moves     []Move      // one for each run that was added, taken, changed epoch, or ceased to be held
 	Canceled  []Place     // running runs newly flagged as canceled
 	Schedules []string    // added, edited or removed
 }

@@ -6,17 +6,16 @@ import (
 )
 
 // Recover puts the running runs of a node that died back in the queue, as Crashed,
-// and frees those that it held. guard, unless nil, runs first in each transaction
-// and says whether to go on.
-func (s *Store) Recover(ctx context.Context, node string, guard func(Tx) (bool, error)) error {
-	return s.requeue(ctx, node, true, guard)
+// and frees those that it held.
+func (s *Store) Recover(ctx context.Context, node string) error {
+	return s.requeue(ctx, node, true)
 }
 
 // requeueAtOnce bounds one transaction of requeue.
 const requeueAtOnce = 2000
 
 // requeue frees the runs that the node holds and, if it has crashed, those that it runs.
-func (s *Store) requeue(ctx context.Context, node string, crashed bool, guard func(Tx) (bool, error)) error {
+func (s *Store) requeue(ctx context.Context, node string, crashed bool) error {
 	stages := "1"
 	if crashed {
 		stages = "1, 5"
@@ -24,12 +23,6 @@ func (s *Store) requeue(ctx context.Context, node string, crashed bool, guard fu
 	mine := `stage IN (` + stages + `) AND COALESCE(node, '') = $1`
 	for more := true; more; {
 		err := s.transact(ctx, time.Now().UnixNano(), func(w *work) error {
-			more = false
-			if guard != nil {
-				if ok, err := guard(w.tx); !ok || err != nil {
-					return err
-				}
-			}
 			var ids []any
 			var jobs []string
 			w.tx.Query(`SELECT id, job FROM tiered_run`+s.cfg.Dialect.by("run_job")+`

@@ -115,6 +115,13 @@ CREATE INDEX ix_tiered_schedule_job ON tiered_schedule (job, name);
 const StateWord = `CASE stage WHEN 5 THEN 'running' WHEN 6 THEN 'succeeded' WHEN 7 THEN 'failed'
 	WHEN 8 THEN 'skipped' WHEN 9 THEN 'canceled' ELSE 'waiting' END`
 
+// Conditions on tiered_run, for the statements of a shared database.
+const (
+	IsHeld      = "stage = 1"
+	IsRunning   = "stage = 5"
+	IsCanceling = "stage = 5 AND flags & 4 <> 0" // flagCanceled
+)
+
 // A stage is a run's state with Waiting split into the lanes of the queue, so that
 // one index serves both claims and listings. The numbers are stored, and appear in
 // statements because a planner uses a partial index only for a literal.

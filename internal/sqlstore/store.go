@@ -131,7 +131,10 @@ func (s *Store) Detach() {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), detachTimeout)
 	defer cancel()
-	err := s.requeue(ctx, s.self(), s.cfg.Shared != nil, nil)
+	var err error
+	if s.cfg.Shared == nil { // a node that leaves a cluster is recovered like any other
+		err = s.requeue(ctx, s.self(), false)
+	}
 	if err != nil && !errors.Is(err, store.ErrClosed) {
 		se.Logger.Warn("tiered: cannot free the runs that this scheduler held; they will be recovered later", "error", err)
 	}
@@ -170,7 +173,7 @@ func (s *Store) adopt(ctx context.Context) error {
 	if !s.orphans {
 		return nil
 	}
-	err := s.Recover(ctx, s.node, nil)
+	err := s.Recover(ctx, s.node)
 	s.orphans = err != nil
 	return err
 }

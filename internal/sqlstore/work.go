@@ -128,6 +128,7 @@ type run struct {
 	holder bool
 	from   Place // zero for a new run
 	dirty  bool
+	taken  bool // from a shared queue, to which it returns unless it is claimed
 
 	drop   []int32
 	tasks  []store.Task // to write
@@ -292,15 +293,19 @@ func (w *work) finish() error {
 	if w.err != nil || w.shared == nil {
 		return w.err
 	}
-	for _, r := range slices.Concat(w.loaded, w.added) {
-		if to := r.place(); to.Epoch != r.from.Epoch || to.Held != r.from.Held {
-			w.effects.Moves = append(w.effects.Moves, Move{r.from, to})
-		}
-	}
-	if !w.hasEffects() {
+	if w.effects.Moves = w.moves(); !w.hasEffects() {
 		return nil
 	}
 	return w.shared.Writing(w.ctx, w.tx, &w.effects)
+}
+
+func (w *work) moves() (moves []Move) {
+	for _, r := range slices.Concat(w.loaded, w.added) {
+		if to := r.place(); r.taken || to.Epoch != r.from.Epoch || to.Held != r.from.Held {
+			moves = append(moves, Move{r.from, to})
+		}
+	}
+	return moves
 }
 
 func (w *work) hasEffects() bool {
