@@ -1,0 +1,164 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/riverqueue/river/riverdriver/riverpgxv5"
+
+	"github.com/tiered-go/tiered/internal/sqlstore"
+	"github.com/tiered-go/tiered/internal/store"
+)
+
+// db runs the store's transactions.
+type db struct {
+	Config
+	reads  *pgxpool.Pool
+	writes *pgxpool.Pool
+	renews *pgxpool.Pool // one connection, for the lease alone
+	river  *riverpgxv5.Driver
+
+	open       context.Context // ends at close
+	closing    context.CancelFunc
+	label      atomic.Pointer[string] // the node's name, by which others find its transactions
+	statements sync.Map               // statement → its text for this schema
+}
+
+const (
+	readers = 4
+	// Commits, pruning and the inbox may all wait for a lock that a frozen node holds.
+	writers = 3
+)
+
+func connect(ctx context.Context, pool *pgxpool.Pool, cfg Config) (*db, error) {
+	own := func(size int32) (*pgxpool.Pool, error) {
+		c := pool.Config()
+		c.MaxConns, c.MinConns, c.MinIdleConns, c.MaxConnIdleTime = size, 0, 0, time.Minute
+		// The default, one second, would double the round trips of an idle node.
+		c.ShouldPing = func(_ context.Context, p pgxpool.ShouldPingParams) bool { return p.IdleDuration > 3*time.Second }
+		if c.ConnConfig.ConnectTimeout == 0 {
+			c.ConnConfig.ConnectTimeout = 10 * time.Second
+		}
+		if cfg.PollOnly || c.ConnConfig.DefaultQueryExecMode != pgx.QueryExecModeCacheStatement {
+			c.ConnConfig.DefaultQueryExecMode, c.ConnConfig.DescriptionCacheCapacity = pgx.QueryExecModeCacheDescribe, 512
+		}
+		return pgxpool.NewWithConfig(context.WithoutCancel(ctx), c)
+	}
+	d := &db{Config: cfg}
+	d.open, d.closing = context.WithCancel(context.Background())
+	d.label.Store(new("tiered"))
+	for p, size := range map[**pgxpool.Pool]int32{&d.reads: min(pool.Config().MaxConns, readers), &d.writes: writers, &d.renews: 1} {
+		var err error
+		if *p, err = own(size); err != nil {
+			d.close()
+			return nil, err
+		}
+	}
+	d.river = riverpgxv5.New(d.writes)
+	if err := d.river.GetExecutor().InitDriver(ctx); err != nil {
+		d.close()
+		return nil, fmt.Errorf("cannot use the database: %w", advise(err))
+	}
+	return d, nil
+}
+
+func (d *db) close() {
+	d.closing()
+	for _, p := range []*pgxpool.Pool{d.reads, d.writes, d.renews} {
+		if p != nil {
+			p.Close()
+		}
+	}
+}
+
+// settings opens every transaction, since behind a pooler none outlasts it.
+//
+// A queue's tables swing between empty and large faster than statistics follow, and
+// a plan that was cached while one was empty would scan it for every row. Each of
+// our statements has an index, so the planner is told to use it, and not to compile
+// what that makes look costly. The timeout frees the locks of a frozen node.
+const settings = `SELECT set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),
+	set_config('enable_hashjoin', 'off', true), set_config('enable_mergejoin', 'off', true), set_config('jit', 'off', true),
+	set_config('plan_cache_mode', $1, true), set_config('application_name', $2, true),
+	set_config('idle_in_transaction_session_timeout', $3, true)`
+
+// Read implements sqlstore.DB.
+func (d *db) Read(ctx context.Context, fn func(sqlstore.Tx) error) error {
+	t := d.begin(ctx, d.reads, "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", "auto")
+	_, err := t.run(func(t *tx) error { return fn(t) })
+	return err
+}
+
+// Write implements sqlstore.DB.
+func (d *db) Write(ctx context.Context, fn func(sqlstore.Tx) error) error {
+	return d.write(ctx, d.writes, func(t *tx) error { return fn(t) })
+}
+
+func (d *db) write(ctx context.Context, pool *pgxpool.Pool, fn func(*tx) error) error {
+	sent, err := d.begin(ctx, pool, "BEGIN ISOLATION LEVEL READ COMMITTED", "force_generic_plan").run(fn)
+	if err == nil {
+		return nil
+	}
+	pgErr, _ := errors.AsType[*pgconn.PgError](err)
+	answered := pgErr != nil && pgErr.SeverityUnlocalized == "ERROR"
+	switch {
+	case answered && (strings.HasPrefix(pgErr.Code, "22") || strings.HasPrefix(pgErr.Code, "54")): // bad data, too large
+		return fmt.Errorf("%w: %w", store.ErrRefused, err)
+	case sent && !answered:
+		return fmt.Errorf("%w: %w", store.ErrUnsure, err)
+	}
+	return err
+}
+
+// lostRace reports whether a transaction failed only because another came first, as
+// when two nodes add the same schedule.
+func lostRace(err error) bool {
+	return hasCode(err, "23505", "40P01") // a duplicate key, a deadlock
+}
+
+func hasCode(err error, codes ...string) bool {
+	pgErr, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && slices.Contains(codes, pgErr.Code)
+}
+
+// advise adds the way out to the errors that a pooler in transaction mode causes.
+func advise(err error) error {
+	if hasCode(err, "42P05", "26000") { // a prepared statement is there twice, or not at all
+		return fmt.Errorf("%w; behind a pooler such as PgBouncer, set Config.PollOnly", err)
+	}
+	return err
+}
+
+type statement struct{ sql, types string }
+
+var (
+	tableName = regexp.MustCompile(`\b(tiered_|river_job\b)`)
+	arrayOf   = map[rune]string{'i': "bigint[]", 't': "text[]", 'b': "bytea[]"}
+)
+
+// text puts the schema before a statement's tables and, given the column types of
+// a bulk statement, one array for each in place of its rows.
+func (d *db) text(sql, types string) string {
+	key := statement{sql, types}
+	if text, ok := d.statements.Load(key); ok {
+		return text.(string)
+	}
+	var arrays []string
+	for i, letter := range types {
+		arrays = append(arrays, fmt.Sprintf("$%d::%s", i+1, arrayOf[letter]))
+	}
+	text := tableName.ReplaceAllString(sql, `"`+d.Schema+`".$1`)
+	text = strings.ReplaceAll(text, sqlstore.RowsToken, "SELECT * FROM unnest("+strings.Join(arrays, ", ")+")")
+	d.statements.Store(key, text)
+	return text
+}

@@ -1,0 +1,240 @@
+package postgres
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/tiered-go/tiered/internal/sqlstore"
+	"github.com/tiered-go/tiered/internal/store"
+)
+
+var (
+	errLapsed = errors.New("this node's lease could not be renewed in time")
+	errBuried = errors.New("this node's lease expired, and its runs were taken over")
+)
+
+// lease is the right to own runs, under a name that is never used again. A node
+// that loses its lease goes on under a new one, so whatever is still in flight
+// under the old name is fenced like the writes of any dead node.
+type lease struct {
+	name string
+	ctx  context.Context // ends when the lease lapses, or the session does
+	end  context.CancelCauseFunc
+
+	// Guarded by session.publishing.
+	revision int             // of the description in the node's row
+	stored   map[string]bool // the kinds of the plans that it has stored
+
+	tried chan struct{} // closed after the first attempt to join
+
+	mu     sync.Mutex
+	err    error // why it has not joined yet
+	owned  map[store.RunID]struct{}
+	perJob map[string]int
+}
+
+func (s *session) newLease() {
+	host, _ := os.Hostname() // only a help to the reader
+	l := &lease{
+		name:   fmt.Sprintf("%.36s-%d-%.10s", host, os.Getpid(), strings.ToLower(rand.Text())),
+		stored: map[string]bool{}, tried: make(chan struct{}), owned: map[store.RunID]struct{}{}, perJob: map[string]int{},
+	}
+	l.ctx, l.end = context.WithCancelCause(s.ctx)
+	s.db.label.Store(&l.name)
+	s.lease.Store(l)
+}
+
+// await returns nil if the lease holds, waiting only for the first attempt to get it.
+func (l *lease) await(ctx context.Context) error {
+	select {
+	case <-l.tried:
+	case <-l.ctx.Done():
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	if l.ctx.Err() != nil {
+		return context.Cause(l.ctx)
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.err
+}
+
+// bound returns a context that also ends with the lease.
+func (l *lease) bound(ctx context.Context) (context.Context, func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	stop := context.AfterFunc(l.ctx, cancel)
+	return ctx, func() { stop(); cancel() }
+}
+
+func (l *lease) lapse(why error) error {
+	l.end(why)
+	return why
+}
+
+// check sets t.leased if the node is live, and then keeps it so until t ends: a
+// takeover must not miss a run that is being claimed.
+func (l *lease) check(t *tx) {
+	t.Query(`SELECT 1 FROM tiered_node WHERE name = $1 AND phase = 'live' FOR KEY SHARE`, func(sqlstore.Row) { t.leased = true }, l.name)
+}
+
+// own records the runs of a claim, unless the lease has lapsed.
+func (l *lease) own(c *store.Claim) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.ctx.Err() != nil {
+		return false
+	}
+	for _, claimed := range c.Runs {
+		if _, ok := l.owned[claimed.Run.ID]; !ok {
+			l.owned[claimed.Run.ID] = struct{}{}
+			l.perJob[c.Job]++
+		}
+	}
+	return true
+}
+
+func (l *lease) disown(moves []sqlstore.Move) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, m := range moves {
+		if _, ok := l.owned[m.From.Run]; ok && m.From.State == store.Running && m.From.Node == l.name {
+			delete(l.owned, m.From.Run)
+			l.perJob[m.From.Job]--
+		}
+	}
+}
+
+func (l *lease) running(job string) int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.perJob[job]
+}
+
+func (l *lease) runs() []store.RunID {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.Sorted(maps.Keys(l.owned))
+}
+
+// keepLease holds one lease after another until the session ends.
+func (s *session) keepLease() {
+	for {
+		l := s.lease.Load()
+		if s.hold(l); s.ctx.Err() != nil {
+			return
+		}
+		lost := l.runs()
+		s.Logger.Warn("tiered: lease lost; stopping this node's runs, which go on elsewhere", "node", l.name, "runs", len(lost), "error", context.Cause(l.ctx))
+		s.Notify(store.Notice{Lost: lost})
+		s.db.reads.Reset() // their connections may be cut too
+		s.db.writes.Reset()
+		// A commit may just have returned runs that the scheduler does not know yet. It
+		// is told again before a new lease could bring any of them back.
+		if !sleep(s.ctx, s.db.Lease/20, nil) {
+			return
+		}
+		s.Notify(store.Notice{Lost: lost})
+		s.newLease()
+	}
+}
+
+// hold gets a lease and renews it until it lapses.
+func (s *session) hold(l *lease) {
+	var deadline *time.Timer
+	for first := true; ; first = false {
+		// The database starts the lease no earlier than this, so we give up before it does.
+		sent := time.Now()
+		err := s.renew(l)
+		wait := s.db.Lease / 5
+		switch left := s.db.Lease*4/5 - time.Since(sent); {
+		case err != nil:
+			s.outage.Store(new(time.Now()))
+			s.report(err)
+			wait = s.db.Lease / 20
+		case deadline == nil:
+			deadline = time.AfterFunc(left, func() { l.end(errLapsed) })
+			defer deadline.Stop()
+			signal(s.look)
+		default:
+			deadline.Reset(left)
+			s.failing.Store(false)
+		}
+		if err == nil || deadline == nil {
+			l.mu.Lock()
+			l.err = err
+			l.mu.Unlock()
+		}
+		if first {
+			close(l.tried)
+		}
+		if !sleep(l.ctx, wait, s.changed) {
+			return
+		}
+	}
+}
+
+func (s *session) renew(l *lease) error {
+	ctx, cancel := context.WithTimeout(l.ctx, max(s.db.Lease/3, time.Second))
+	defer cancel()
+	if err := s.publish(ctx, l); err != nil {
+		return err
+	}
+	// A lone statement cannot be left holding its lock, and needs no settings.
+	tag, err := s.db.renews.Exec(ctx, s.db.text(`UPDATE tiered_node SET seen = clock_timestamp() WHERE name = $1 AND phase = 'live'`, ""), l.name)
+	if err == nil && tag.RowsAffected() == 0 {
+		return l.lapse(errBuried)
+	}
+	return advise(err)
+}
+
+// publish writes the node's row, if that is missing or out of date.
+func (s *session) publish(ctx context.Context, l *lease) error {
+	s.publishing.Lock()
+	defer s.publishing.Unlock()
+	s.mu.Lock()
+	self := s.self
+	if self.revision == l.revision {
+		s.mu.Unlock()
+		return nil
+	}
+	plans := slices.Collect(maps.Values(self.plans))
+	s.mu.Unlock()
+
+	slices.SortFunc(plans, func(a, b plan) int { return strings.Compare(a.kind, b.kind) }) // the order of locking
+	kinds := make([]string, len(plans))
+	var rows []any
+	for i, p := range plans {
+		if kinds[i] = p.kind; !l.stored[p.kind] {
+			rows = append(rows, p.kind, p.job, p.tasks, p.declaration)
+		}
+	}
+	ctx, done := l.bound(ctx)
+	defer done()
+	err := s.db.write(ctx, s.db.renews, func(t *tx) error {
+		t.Bulk(`INSERT INTO tiered_plan (kind, job, tasks, declaration) `+sqlstore.RowsToken+` ON CONFLICT (kind) DO UPDATE SET seen = now()`, "ttbb", rows, nil)
+		t.Query(`INSERT INTO tiered_node AS n (name, started, taking, workers, plans, lease) VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (name)
+			DO UPDATE SET started = $2, taking = $3, plans = $5, revision = excluded.revision, seen = clock_timestamp() WHERE n.phase = 'live'`,
+			nil, l.name, self.started, self.started && !self.draining, s.Workers, kinds, s.db.Lease)
+		if self.started {
+			s.tell(t, topicLook, nil)
+		}
+		return nil
+	})
+	if err != nil {
+		return fmt.Errorf("joining the cluster: %w", err)
+	}
+	l.revision = self.revision
+	for _, kind := range kinds {
+		l.stored[kind] = true
+	}
+	return nil
+}

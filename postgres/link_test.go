@@ -1,0 +1,127 @@
+package postgres_test
+
+import (
+	"bytes"
+	"net"
+	"net/url"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+// link is the network between one node and the database, which a test can break.
+type link struct {
+	url string // reaches the database through the link
+
+	// Traps, each sprung once by the first request that contains its text.
+	before atomic.Pointer[trap] // runs before the request is passed on
+	lose   atomic.Pointer[trap] // the request is passed on, and its answer lost
+
+	requests atomic.Int64
+
+	mu     sync.Mutex
+	mended *sync.Cond
+	down   bool
+}
+
+type trap struct {
+	text   string
+	action func()
+}
+
+func spring(p *atomic.Pointer[trap], request []byte) bool {
+	t := p.Load()
+	if t == nil || !bytes.Contains(request, []byte(t.text)) || !p.CompareAndSwap(t, nil) {
+		return false
+	}
+	t.action()
+	return true
+}
+
+func newLink(t *testing.T, dbURL string) *link {
+	t.Helper()
+	u, err := url.Parse(dbURL)
+	require.NoError(t, err)
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	target := net.JoinHostPort(u.Hostname(), "5432")
+	if u.Port() != "" {
+		target = u.Host
+	}
+	query := u.Query()
+	query.Set("sslmode", "disable") // traps read the requests
+	u.Host, u.RawQuery = listener.Addr().String(), query.Encode()
+
+	l := &link{url: u.String()}
+	l.mended = sync.NewCond(&l.mu)
+	t.Cleanup(func() {
+		l.set(false)
+		_ = listener.Close()
+	})
+	go func() {
+		for {
+			node, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			go l.serve(node, target)
+		}
+	}()
+	return l
+}
+
+// cut makes the link carry nothing, without a word to either end, until mend.
+func (l *link) cut()  { l.set(true) }
+func (l *link) mend() { l.set(false) }
+
+func (l *link) set(down bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.down = down
+	l.mended.Broadcast()
+}
+
+func (l *link) wait() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for l.down {
+		l.mended.Wait()
+	}
+}
+
+func (l *link) serve(node net.Conn, target string) {
+	db, err := net.Dial("tcp", target)
+	if err != nil {
+		_ = node.Close()
+		return
+	}
+	var deaf atomic.Bool
+	go l.carry(node, db, func([]byte) bool { return !deaf.Load() })
+	l.carry(db, node, func(request []byte) bool {
+		l.requests.Add(1)
+		spring(&l.before, request)
+		if spring(&l.lose, request) {
+			deaf.Store(true)
+		}
+		return true
+	})
+}
+
+// carry copies until a side closes or pass refuses, and then closes both.
+func (l *link) carry(to, from net.Conn, pass func([]byte) bool) {
+	defer to.Close()
+	defer from.Close()
+	buf := make([]byte, 64<<10)
+	for {
+		n, err := from.Read(buf)
+		ok := err == nil && pass(buf[:n])
+		if l.wait(); !ok {
+			return
+		}
+		if _, err := to.Write(buf[:n]); err != nil {
+			return
+		}
+	}
+}

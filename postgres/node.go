@@ -1,0 +1,190 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/tiered-go/tiered/internal/sqlstore"
+	"github.com/tiered-go/tiered/internal/store"
+)
+
+// node implements store.Store: the shared SQL, with a session around it for as long
+// as a scheduler is attached.
+type node struct {
+	*sqlstore.Store
+	db      *db
+	lookups lookups
+	session atomic.Pointer[session] // the latest; it stays after Detach
+
+	mu       sync.Mutex // orders Attach, Detach and close
+	attached bool
+}
+
+// grace keeps an ended run for a node that waits on it, which may hear of the end
+// only by its next survey, or after an outage.
+const grace = 30 * time.Second
+
+func newNode(db *db) *node {
+	n := &node{db: db, lookups: lookups{turn: make(chan struct{}, 2)}}
+	n.Store = sqlstore.New(sqlstore.Config{DB: db, Dialect: dialect, Shared: n, Grace: grace})
+	return n
+}
+
+// Attach implements store.Store.
+func (n *node) Attach(opts store.Options) (store.Traits, error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	traits, err := n.Store.Attach(opts)
+	if err != nil {
+		return traits, err
+	}
+	s := newSession(n, opts)
+	n.session.Store(s)
+	n.attached = true
+	s.spawn(s.keepLease)
+	s.spawn(s.watch)
+	if !n.db.PollOnly {
+		s.spawn(s.listen)
+	}
+	traits.Cluster = s
+	return traits, nil
+}
+
+// Start implements store.Store.
+func (n *node) Start(ctx context.Context) error {
+	s := n.session.Load()
+	if err := s.start(ctx); err != nil {
+		return err
+	}
+	return n.Store.Start(ctx)
+}
+
+// Drain implements store.Store.
+func (n *node) Drain() {
+	n.Store.Drain()
+	s := n.session.Load()
+	s.describe(func(d *description) { d.draining = true })
+	signal(s.changed)
+}
+
+// Detach implements store.Store.
+func (n *node) Detach() {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.attached {
+		n.attached = false
+		n.Store.Detach()
+		n.session.Load().leave()
+	}
+}
+
+func (n *node) close() {
+	n.Detach()
+	n.Close()
+	n.db.close()
+}
+
+// Commit implements store.Store.
+func (n *node) Commit(ctx context.Context, b *store.Batch) error {
+	if n.db.open.Err() != nil {
+		return store.ErrClosed
+	}
+	s := n.session.Load()
+	// The repeat of an unsure commit has to be made under the same name.
+	if l := s.lease.Load(); !s.unsure && l != s.committing {
+		s.committing = l
+		n.SetNode(l.name)
+	}
+	l := s.committing
+	if needsLease(b) && !s.unsure {
+		if err := l.await(ctx); err != nil {
+			return err
+		}
+	}
+
+	// A commit may hang on a connection that has been cut, and a lapse tells of that.
+	bounded, done := s.lease.Load().bound(ctx)
+	defer done()
+	s.full.expect(b.Claims)
+	err := n.Store.Commit(bounded, b)
+	for try := 0; try < 3 && lostRace(err); try++ {
+		err = n.Store.Commit(bounded, b)
+	}
+	if s.unsure = errors.Is(err, store.ErrUnsure); err != nil {
+		return err
+	}
+	s.full.record(b.Claims)
+
+	for i := range b.Claims {
+		if c := &b.Claims[i]; !l.own(c) {
+			c.Runs = c.Runs[:0] // the takeover of the lapsed lease puts them back
+		}
+	}
+	if len(b.Jobs) > 0 {
+		s.report(s.publish(ctx, l)) // the lease's keeper tries again
+	}
+	return nil
+}
+
+func needsLease(b *store.Batch) bool {
+	return len(b.Claims) > 0 || slices.ContainsFunc(b.Changes, func(c *store.Change) bool {
+		return slices.ContainsFunc(c.Add, func(a store.Add) bool { return a.Run.Held })
+	})
+}
+
+// Queues implements store.Store.
+func (n *node) Queues(ctx context.Context) ([]store.Queue, error) {
+	var jobs []string
+	err := n.db.Read(ctx, func(t sqlstore.Tx) error {
+		t.Query(`SELECT job FROM (`+catalog+`) c`, func(r sqlstore.Row) { jobs = append(jobs, r.Text(0)) })
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return n.QueuesOf(ctx, jobs)
+}
+
+// Take implements sqlstore.Shared.
+func (n *node) Take(ctx context.Context, t sqlstore.Tx, now int64, moves []sqlstore.Move, wants []sqlstore.Want) error {
+	return n.session.Load().take(ctx, t.(*tx), now, moves, wants)
+}
+
+// Writing implements sqlstore.Shared.
+func (n *node) Writing(_ context.Context, within sqlstore.Tx, e *sqlstore.Effects) error {
+	s, t := n.session.Load(), within.(*tx)
+	// Only a commit adds a held run.
+	if !t.leased && slices.ContainsFunc(e.Moves, func(m sqlstore.Move) bool { return m.From.Run == 0 && m.To.Held }) {
+		s.committing.check(t)
+		if err := t.Flush(); err != nil {
+			return err
+		}
+		if !t.leased {
+			return s.committing.lapse(errBuried)
+		}
+	}
+	gained, err := s.settle(t, e.Moves)
+	if err != nil {
+		return err
+	}
+	s.announce(t, e, gained)
+	return nil
+}
+
+// Committed implements sqlstore.Shared.
+func (n *node) Committed(e *sqlstore.Effects) {
+	s := n.session.Load()
+	if len(e.Jobs) > 0 {
+		s.describe(func(d *description) {
+			for _, job := range e.Jobs {
+				s.queues.add(job.Name)
+				d.plans[job.Name] = newPlan(job)
+			}
+		})
+	}
+	s.lease.Load().disown(e.Moves)
+}

@@ -1,0 +1,133 @@
+package postgres
+
+import (
+	"cmp"
+	"context"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/tiered-go/tiered/internal/sqlstore"
+	"github.com/tiered-go/tiered/internal/store"
+)
+
+const (
+	// A node that was refused asks again within askAgain. After wantLasts without a
+	// word, nothing is kept back for it.
+	askAgain  = 250 * time.Millisecond
+	wantLasts = 3 * askAgain
+	// rateSlack is how much unused time a rate makes up for. Without it, a pool could
+	// start no more than one task for each round trip.
+	rateSlack = 20 * time.Millisecond
+)
+
+// asker is one node's use of a pool.
+type asker struct {
+	held, want int
+	since      int64 // when it was last served, or began to wait
+}
+
+// Permits implements store.Cluster.
+func (s *session) Permits(ctx context.Context, p store.Permits) (granted int, retry time.Duration, err error) {
+	l := s.lease.Load()
+	ctx, done := l.bound(ctx)
+	defer done()
+	if err := l.await(ctx); err != nil {
+		return 0, 0, err
+	}
+	pool := s.pools.add(p.Pool)
+	err = s.db.write(ctx, s.db.writes, func(t *tx) error {
+		var now, next int64
+		t.Query(`INSERT INTO tiered_pool AS p (pool) VALUES ($1) ON CONFLICT (pool) DO UPDATE SET next_start = p.next_start
+			RETURNING next_start, `+nanos("clock_timestamp()"), func(r sqlstore.Row) { next, now = r.Int(0), r.Int(1) }, pool)
+		self := asker{held: p.Held, want: p.Want}
+		var others []asker
+		t.Query(`SELECT p.node, p.held, p.want, p.asked, p.since FROM tiered_permit p JOIN tiered_node n ON n.name = p.node
+			WHERE p.pool = $1 AND n.phase = 'live'`, func(r sqlstore.Row) {
+			a := asker{held: int(r.Int(1))}
+			if r.Int(2) > 0 && now-r.Int(3) < int64(wantLasts) {
+				a.want, a.since = int(r.Int(2)), r.Int(4)
+			}
+			if r.Text(0) == l.name {
+				self.since = a.since
+			} else {
+				others = append(others, a)
+			}
+		}, pool)
+		if err := t.Flush(); err != nil {
+			return err
+		}
+
+		self.since = cmp.Or(self.since, now)
+		granted, retry = p.Want, askAgain
+		if p.Limit > 0 {
+			var forOthers bool
+			if granted, forOthers = divide(p.Limit, self, others); forOthers {
+				s.tell(t, topicPools, []string{pool})
+			}
+		}
+		if p.Rate > 0 && granted > 0 {
+			allowed := granted
+			if granted, next = pace(p.Rate, allowed, now, next); granted < allowed {
+				retry = min(retry, max(time.Duration(next-now), time.Millisecond))
+			}
+			t.Query(`UPDATE tiered_pool SET next_start = $2 WHERE pool = $1`, nil, pool, next)
+		}
+		if granted > 0 {
+			self.since = now
+		}
+		t.Query(`INSERT INTO tiered_permit (pool, node, held, want, asked, since) VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (pool, node)
+			DO UPDATE SET held = excluded.held, want = excluded.want, asked = excluded.asked, since = excluded.since`,
+			nil, pool, l.name, p.Held+granted, p.Want-granted, now, self.since)
+		return nil
+	})
+	if err != nil {
+		return 0, 0, err
+	}
+	return granted, retry, nil
+}
+
+// divide deals a pool's free slots one at a time to the node that holds fewest, or
+// else has waited longest, so that a node with a backlog starves no other. It returns
+// how many fall to self, and whether any fall to the others.
+func divide(limit int, self asker, others []asker) (granted int, forOthers bool) {
+	free := limit - self.held
+	var wanting []*asker
+	for _, a := range others {
+		if free -= a.held; a.want > 0 {
+			wanting = append(wanting, &a)
+		}
+	}
+	if self.want > 0 {
+		wanting = append(wanting, &self)
+	}
+	for ; free > 0 && len(wanting) > 0; free-- {
+		a := slices.MinFunc(wanting, func(a, b *asker) int { return cmp.Or(cmp.Compare(a.held, b.held), cmp.Compare(a.since, b.since)) })
+		if a == &self {
+			granted++
+		} else {
+			forOthers = true
+		}
+		if a.held, a.want = a.held+1, a.want-1; a.want == 0 {
+			wanting = slices.DeleteFunc(wanting, func(b *asker) bool { return a == b })
+		}
+	}
+	return granted, forOthers
+}
+
+// pace grants up to want starts at a rate, given the earliest time of the next one,
+// and returns that time as it then is.
+func pace(rate float64, want int, now, next int64) (granted int, after int64) {
+	next = max(next, now-int64(rateSlack))
+	if next > now {
+		return 0, next
+	}
+	gap := min(float64(time.Second)/rate, math.MaxInt64/4)
+	granted = int(min(float64(want), 1+float64(now-next)/gap))
+	return granted, next + int64(float64(granted)*gap)
+}
+
+// nanos is an expression for a timestamp in Unix nanoseconds.
+func nanos(timestamp string) string {
+	return `(extract(epoch FROM ` + timestamp + `) * 1000000)::bigint * 1000`
+}

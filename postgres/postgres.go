@@ -1,0 +1,107 @@
+// Package postgres keeps a scheduler's state in PostgreSQL, where any number of
+// processes share it as one cluster:
+//
+//	store, err := postgres.Open(ctx, pool, postgres.Config{})
+//	defer store.Close()
+//	s, err := tiered.New(tiered.Config{Store: store})
+//
+// Waiting runs are River jobs. A node fetches as many as it has workers for, and
+// executes each run whole, under a lease. When a lease expires, the node's runs go
+// back in the queue and its later writes are refused. MaxConcurrent, pools, unique
+// keys, slots and triggers hold across all nodes.
+//
+// It needs PostgreSQL 13 or later, and no extension.
+package postgres
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/tiered-go/tiered/internal/store"
+)
+
+// Config is a store's settings. The zero value is ready to use.
+type Config struct {
+	// Schema holds all of the cluster's tables, River's too, and is created if it is
+	// missing. Empty means "tiered". It must not hold the tables of a River that the
+	// application runs itself. As in SQL without quotes, letter case is ignored.
+	Schema string
+	// Lease is how long a node may go unheard before others take over its runs. A
+	// node that cannot renew its lease cancels its tasks after four fifths of it.
+	// Zero means 10 seconds; the least is one second.
+	Lease time.Duration
+	// PollOnly uses neither LISTEN nor prepared statements, and looks for news five
+	// times a second. Set it behind a pooler in transaction mode, such as PgBouncer.
+	PollOnly bool
+}
+
+// River fits a schema's name and a topic into one channel name of 63 bytes.
+var schemaName = regexp.MustCompile(`^[a-z_][a-z0-9_]{0,45}$`)
+
+func (c *Config) settle() error {
+	c.Schema = cmp.Or(strings.ToLower(strings.TrimSpace(c.Schema)), "tiered")
+	c.Lease = cmp.Or(c.Lease, 10*time.Second)
+	if !schemaName.MatchString(c.Schema) {
+		return fmt.Errorf("Config.Schema %q must be up to 46 letters, digits and underscores, not starting with a digit", c.Schema)
+	}
+	if c.Lease < time.Second || c.Lease > time.Hour {
+		return fmt.Errorf("Config.Lease is %v; it must be between 1s and 1h", c.Lease)
+	}
+	return nil
+}
+
+// Store is one node's access to a cluster. Give it to one scheduler at a time, as
+// tiered.Config.Store.
+type Store struct {
+	contract
+	close func()
+}
+
+// contract keeps the methods that only a scheduler calls out of Store's API.
+type contract interface{ store.Store }
+
+// Open connects to the cluster in pool's database, and creates or upgrades its
+// tables. Any number of nodes may do so at once. ctx bounds only this call.
+//
+// The store connects with the pool's settings and hooks but borrows none of its
+// connections, so that tasks which exhaust the pool can neither stall the scheduler
+// nor cost the node its lease. It holds three when idle, and at most nine.
+func Open(ctx context.Context, pool *pgxpool.Pool, cfg Config) (*Store, error) {
+	n, err := open(ctx, pool, cfg)
+	if err != nil {
+		return nil, fmt.Errorf("tiered/postgres: %w", err)
+	}
+	return &Store{contract: n, close: n.close}, nil
+}
+
+func open(ctx context.Context, pool *pgxpool.Pool, cfg Config) (*node, error) {
+	if pool == nil {
+		return nil, errors.New("the pool is nil")
+	}
+	if err := cfg.settle(); err != nil {
+		return nil, err
+	}
+	db, err := connect(ctx, pool, cfg)
+	if err != nil {
+		return nil, err
+	}
+	if err := db.migrate(ctx); err != nil {
+		db.close()
+		return nil, fmt.Errorf("schema %q: %w", cfg.Schema, err)
+	}
+	return newNode(db), nil
+}
+
+// Close leaves the cluster and closes the store's own connections, but not the
+// pool. Shut the scheduler down first. Closing again does nothing.
+func (s *Store) Close() error {
+	s.close()
+	return nil
+}

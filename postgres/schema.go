@@ -1,0 +1,140 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/riverqueue/river/rivermigrate"
+
+	"github.com/tiered-go/tiered/internal/sqlstore"
+)
+
+var dialect = sqlstore.Dialect{
+	ID: "BIGINT PRIMARY KEY", Name: `TEXT COLLATE "C"`, Raw: "BYTEA", Bytes: "BYTEA", Like: "ILIKE",
+	// No job has a longer name, and an index refuses a much longer entry.
+	InboxJob: `left(btrim(job, E' \t\r\n'), 256)`, InboxID: "id",
+}
+
+// formats holds, for each format of the tables, what leads to it from the one before.
+var formats = []string{dialect.Format1() + `
+CREATE SEQUENCE tiered_run_id;
+CREATE INDEX ix_tiered_run_key ON tiered_run USING hash (key) WHERE key IS NOT NULL;
+CREATE INDEX ix_tiered_run_stage ON tiered_run (stage, id);
+CREATE INDEX ix_tiered_run_canceled ON tiered_run (node) WHERE ` + sqlstore.IsCanceling + `;
+
+CREATE TABLE tiered_inbox (id BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY, job TEXT, params TEXT, key TEXT);
+CREATE INDEX ix_tiered_inbox_job ON tiered_inbox ((` + dialect.InboxJob + `), id);
+
+-- A view's test of key = 'x' has to reach an index, so it is this function that is indexed.
+CREATE FUNCTION tiered_text(raw BYTEA) RETURNS TEXT LANGUAGE plpgsql IMMUTABLE STRICT AS $$
+BEGIN
+	RETURN convert_from(raw, 'UTF8');
+EXCEPTION WHEN data_exception THEN
+	RETURN encode(raw, 'escape');
+END $$;
+CREATE INDEX ix_tiered_run_key_text ON tiered_run USING hash (tiered_text(key)) WHERE key IS NOT NULL;
+CREATE VIEW tiered_runs AS
+	SELECT id, job, tiered_text(key) AS key, ` + sqlstore.StateWord + ` AS state, tiered_text(error) AS error FROM tiered_run;
+
+-- A node is live, then dead once it can claim nothing more, then gone once its runs
+-- are back in the queue. Its revision rises whenever it says something new of itself.
+CREATE SEQUENCE tiered_node_revision;
+CREATE TABLE tiered_node (
+	name     TEXT PRIMARY KEY,
+	phase    TEXT NOT NULL DEFAULT 'live',
+	started  BOOLEAN NOT NULL,
+	taking   BOOLEAN NOT NULL,
+	workers  BIGINT NOT NULL,
+	plans    TEXT[] NOT NULL,
+	revision BIGINT NOT NULL DEFAULT nextval('tiered_node_revision'),
+	since    TIMESTAMPTZ NOT NULL DEFAULT now(),
+	seen     TIMESTAMPTZ NOT NULL DEFAULT now(),
+	lease    INTERVAL NOT NULL
+);
+CREATE INDEX ix_tiered_node_phase ON tiered_node (phase);
+
+CREATE TABLE tiered_plan (
+	kind        TEXT PRIMARY KEY,
+	job         TEXT COLLATE "C" NOT NULL,
+	tasks       BYTEA NOT NULL,
+	declaration BYTEA NOT NULL,
+	seen        TIMESTAMPTZ NOT NULL DEFAULT now()
+);
+
+CREATE TABLE tiered_edit (
+	schedule TEXT PRIMARY KEY,
+	editor   TEXT NOT NULL,
+	xid      XID8 NOT NULL DEFAULT pg_current_xact_id(),
+	at       TIMESTAMPTZ NOT NULL DEFAULT now()
+);
+CREATE INDEX ix_tiered_edit_xid ON tiered_edit (xid);
+
+CREATE TABLE tiered_pool (pool TEXT PRIMARY KEY, next_start BIGINT NOT NULL DEFAULT 0);
+CREATE TABLE tiered_permit (
+	pool  TEXT,
+	node  TEXT REFERENCES tiered_node ON DELETE CASCADE,
+	held  BIGINT NOT NULL,
+	want  BIGINT NOT NULL,
+	asked BIGINT NOT NULL,
+	since BIGINT NOT NULL,
+	PRIMARY KEY (pool, node)
+);
+`}
+
+// migrate brings the schema up to date. The lock belongs to a transaction, as a
+// pooler requires. River's migrations need transactions of their own, so they run
+// on a second connection meanwhile.
+func (d *db) migrate(ctx context.Context) error {
+	return advise(pgx.BeginTxFunc(ctx, d.writes, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(lock pgx.Tx) error {
+		if _, err := lock.Exec(ctx, `SELECT pg_advisory_xact_lock(hashtextextended($1, 0))`, "tiered "+d.Schema); err != nil {
+			return err
+		}
+		format, err := d.format(ctx)
+		if err != nil {
+			return err
+		}
+		if format > len(formats) {
+			return fmt.Errorf("its tables have format %d and this program knows formats up to %d; upgrade tiered", format, len(formats))
+		}
+
+		migrator, err := rivermigrate.New(d.river, &rivermigrate.Config{Schema: d.Schema, Logger: slog.New(slog.DiscardHandler)})
+		if err != nil {
+			return err
+		}
+		if _, err := migrator.Migrate(ctx, rivermigrate.DirectionUp, nil); err != nil {
+			return err
+		}
+		for ; format < len(formats); format++ {
+			if _, err := lock.Exec(ctx, d.text(fmt.Sprintf("%s; UPDATE tiered_format SET format = %d", formats[format], format+1), "")); err != nil {
+				return err
+			}
+		}
+		return nil
+	}))
+}
+
+// format returns the format of the schema's tables, 0 for a schema that is new to us.
+func (d *db) format(ctx context.Context) (format int, err error) {
+	var exists, ours, hasRiver bool
+	err = d.writes.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_namespace WHERE nspname = $1),
+		EXISTS (SELECT FROM pg_tables WHERE schemaname = $1 AND tablename = 'tiered_format'),
+		EXISTS (SELECT FROM pg_tables WHERE schemaname = $1 AND tablename = 'river_job')`, d.Schema).Scan(&exists, &ours, &hasRiver)
+	switch {
+	case err != nil:
+		return 0, err
+	case ours:
+		err = d.writes.QueryRow(ctx, d.text(`SELECT format FROM tiered_format`, "")).Scan(&format)
+		return format, err
+	case hasRiver:
+		return 0, errors.New("it holds the tables of another River; give tiered a schema of its own in Config.Schema")
+	case !exists: // IF NOT EXISTS would need the right to create one even where it does
+		if _, err := d.writes.Exec(ctx, `CREATE SCHEMA "`+d.Schema+`"`); err != nil {
+			return 0, fmt.Errorf("it is missing and could not be created: %w", err)
+		}
+	}
+	_, err = d.writes.Exec(ctx, d.text(`CREATE TABLE tiered_format AS SELECT 0 AS format; ALTER TABLE tiered_format ADD PRIMARY KEY (format)`, ""))
+	return 0, err
+}

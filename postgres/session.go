@@ -1,0 +1,215 @@
+package postgres
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/tiered-go/tiered/internal/sqlstore"
+	"github.com/tiered-go/tiered/internal/store"
+)
+
+// session is a scheduler's time in the cluster, from Attach to Detach. It
+// implements store.Cluster. leave stops its goroutines.
+type session struct {
+	store.Options
+	id  string // tells its own news from that of others
+	db  *db
+	sql *sqlstore.Store
+
+	ctx  context.Context
+	stop context.CancelFunc
+
+	lease         atomic.Pointer[lease]
+	roster        atomic.Pointer[roster]
+	queues, pools names
+	full          fullJobs
+	outage        atomic.Pointer[time.Time] // when a renewal last failed
+	failing       atomic.Bool               // a failure has been logged, and no renewal has worked since
+
+	changed, look, inbox chan struct{} // wake keepLease, watch and takeInbox
+	dead                 chan []string // nodes for takeOver
+
+	// Only commits use these, and they do not overlap.
+	committing *lease
+	unsure     bool
+	deferred   map[string]time.Time // by job: since when runs are left to other nodes
+
+	publishing sync.Mutex // held while the node's row is written; taken before mu
+
+	mu      sync.Mutex
+	self    description
+	running sync.WaitGroup // nothing is added once ctx is done
+}
+
+// description is what a node says of itself.
+type description struct {
+	revision          int
+	started, draining bool
+	plans             map[string]plan // by job
+}
+
+func newSession(n *node, opts store.Options) *session {
+	s := &session{
+		Options: opts, id: rand.Text(), db: n.db, sql: n.Store,
+		changed: make(chan struct{}, 1), look: make(chan struct{}, 1), inbox: make(chan struct{}, 1), dead: make(chan []string, 1),
+		deferred: map[string]time.Time{},
+		self:     description{revision: 1, plans: map[string]plan{}},
+	}
+	s.ctx, s.stop = context.WithCancel(context.Background())
+	s.roster.Store(&roster{kinds: map[string][]string{}})
+	s.newLease()
+	return s
+}
+
+func (s *session) describe(change func(*description)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	change(&s.self)
+	s.self.revision++
+}
+
+func (s *session) plan(job string) (plan, bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	p, ok := s.self.plans[job]
+	return p, ok
+}
+
+// taking reports whether the node takes work from outside.
+func (s *session) taking() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.self.started && !s.self.draining
+}
+
+func (s *session) start(ctx context.Context) error {
+	l := s.lease.Load()
+	if err := l.await(ctx); err != nil {
+		return err
+	}
+	s.describe(func(d *description) { d.started = true })
+	if err := s.publish(ctx, l); err != nil {
+		s.describe(func(d *description) { d.started = false })
+		return err
+	}
+	s.spawn(s.takeOver)
+	s.spawn(s.takeInbox)
+	s.spawn(s.forget)
+	signal(s.look)
+	return nil
+}
+
+// leave ends the session, and hands what the node still has to the others. If that
+// fails, they take it when the lease expires.
+func (s *session) leave() {
+	s.mu.Lock()
+	s.stop()
+	s.mu.Unlock()
+	s.running.Wait()
+
+	ctx, cancel := context.WithTimeout(context.Background(), min(s.db.Lease, 3*time.Second))
+	defer cancel()
+	if err := s.bury(ctx, s.lease.Load().name, true); err != nil {
+		s.Logger.Warn("tiered: could not leave the cluster; other nodes take over when the lease expires", "error", err)
+	}
+}
+
+func (s *session) spawn(fn func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.ctx.Err() == nil {
+		s.running.Go(fn)
+	}
+}
+
+// after calls fn later, unless the session ends first.
+func (s *session) after(d time.Duration, fn func()) {
+	s.spawn(func() {
+		if sleep(s.ctx, d, nil) {
+			fn()
+		}
+	})
+}
+
+// report logs a failure of background work, which is tried again. An outage is
+// logged once.
+func (s *session) report(err error) {
+	if err != nil && s.ctx.Err() == nil && !s.failing.Swap(true) {
+		s.Logger.Warn("tiered: the cluster's database failed; trying again", "error", err)
+	}
+}
+
+// sleep waits for d or a signal, and reports whether ctx is still alive.
+func sleep(ctx context.Context, d time.Duration, wake <-chan struct{}) bool {
+	select {
+	case <-time.After(d):
+	case <-wake:
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}
+
+func signal(wake chan<- struct{}) {
+	select {
+	case wake <- struct{}{}:
+	default:
+	}
+}
+
+// digest stands for a name or a text where River or NOTIFY limit length and alphabet.
+func digest(text string) string {
+	sum := sha256.Sum256([]byte(text))
+	return hex.EncodeToString(sum[:10])
+}
+
+// names maps names to their digests and back.
+type names struct{ digests, names sync.Map }
+
+func (n *names) add(name string) string {
+	if d, ok := n.digests.Load(name); ok {
+		return d.(string)
+	}
+	d := digest(name)
+	n.names.Store(d, name)
+	n.digests.Store(name, d)
+	return d
+}
+
+// of returns the names of those digests that it knows.
+func (n *names) of(digests []string) (names []string) {
+	for _, d := range digests {
+		if name, ok := n.names.Load(d); ok {
+			names = append(names, name.(string))
+		}
+	}
+	return names
+}
+
+// fullJobs is the jobs whose last claim here was held back by MaxConcurrent. Only
+// for those is the end of a run elsewhere a reason to claim again.
+type fullJobs struct{ sync.Map }
+
+// expect counts claims as full while they are in flight, so that no end slips between.
+func (f *fullJobs) expect(claims []store.Claim) {
+	for _, c := range claims {
+		f.Store(c.Job, nil)
+	}
+}
+
+func (f *fullJobs) record(claims []store.Claim) {
+	for _, c := range claims {
+		if !c.Full {
+			f.Delete(c.Job)
+		}
+	}
+}
+
+func (f *fullJobs) lacks(job string) bool {
+	_, full := f.Load(job)
+	return !full
+}

@@ -1,0 +1,92 @@
+package postgres
+
+import (
+	"context"
+	"time"
+
+	"github.com/tiered-go/tiered/internal/sqlstore"
+)
+
+// expired is the condition for taking over a live node, in the database's time
+// alone. A restart of the database kept every node from renewing, so it counts as
+// a renewal.
+const expired = `greatest(seen, pg_postmaster_start_time()) + lease < clock_timestamp()`
+
+// takeOver buries the nodes that watch finds dead. It runs beside watch because it
+// may have to wait for locks.
+func (s *session) takeOver() {
+	for {
+		select {
+		case <-s.ctx.Done():
+			return
+		case names := <-s.dead:
+			for _, name := range names {
+				s.report(s.bury(s.lease.Load().ctx, name, false))
+			}
+		}
+	}
+}
+
+// evict ends the transactions of expired nodes. One that froze in the middle of a
+// message holds its locks past any timeout, and our writes may all be waiting for them.
+func (s *session) evict(ctx context.Context, names []string) error {
+	return s.db.Read(ctx, func(t sqlstore.Tx) error {
+		t.Query(`SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+			WHERE application_name = ANY($1) AND usename = current_user AND datname = current_database()`, nil, names)
+		return nil
+	})
+}
+
+// mayTakeOver reports whether an expired lease says anything about its node: what
+// kept this node from the database a moment ago may have kept the others too.
+func (s *session) mayTakeOver() bool {
+	last := s.outage.Load()
+	return s.taking() && (last == nil || time.Since(*last) > s.db.Lease)
+}
+
+// bury ends a node's lease, if it has expired or is our own, and puts its runs back
+// in the queue. Any number of nodes may do so at once, and any can finish it.
+func (s *session) bury(ctx context.Context, name string, own bool) error {
+	var dead bool
+	err := s.db.write(ctx, s.db.writes, func(t *tx) error {
+		// FOR UPDATE waits for the claims in flight; the plain UPDATE would not.
+		t.Query(`UPDATE tiered_node SET phase = 'dead' WHERE name =
+			(SELECT name FROM tiered_node WHERE name = $1 AND phase = 'live' AND ($2 OR `+expired+`) FOR UPDATE) RETURNING 1`,
+			func(sqlstore.Row) {
+				if !own {
+					s.Logger.Warn("tiered: a node's lease expired; taking over its runs", "node", name)
+				}
+			}, name, own)
+		t.Query(`SELECT 1 FROM tiered_node WHERE name = $1 AND phase = 'dead'`, func(sqlstore.Row) { dead = true }, name)
+		return nil
+	})
+	if err != nil || !dead {
+		return err
+	}
+	if err := s.sql.Recover(ctx, name); err != nil {
+		return err
+	}
+	defer signal(s.look)
+	return s.db.write(ctx, s.db.writes, func(t *tx) error {
+		t.Query(`UPDATE tiered_node SET phase = 'gone' WHERE name = $1`, nil, name)
+		s.tell(t, topicLook, nil)
+		return nil
+	})
+}
+
+// forget deletes, every hour, what the cluster no longer needs to know.
+func (s *session) forget() {
+	for ok := true; ok; ok = sleep(s.ctx, time.Hour, nil) {
+		s.report(s.db.write(s.lease.Load().ctx, s.db.writes, func(t *tx) error {
+			t.Query(`SELECT pg_advisory_xact_lock(hashtextextended($1, 1))`, nil, "tiered "+s.db.Schema)
+			t.Query(`WITH gone AS (DELETE FROM tiered_node WHERE phase = 'gone' AND seen < now() - interval '1 day' RETURNING name)
+				DELETE FROM tiered_counter WHERE name IN (SELECT $1::text || name FROM gone)`, nil, sqlstore.ReceiptPrefix)
+			t.Query(`DELETE FROM tiered_plan p WHERE seen < now() - interval '1 day'
+				AND kind NOT IN (SELECT unnest(n.plans) FROM (SELECT DISTINCT plans FROM tiered_node) n)
+				AND NOT EXISTS (SELECT FROM river_job j WHERE j.kind = p.kind)`, nil)
+			t.Query(`DELETE FROM tiered_edit WHERE schedule IN
+				(SELECT schedule FROM tiered_edit WHERE at < now() - $1::interval FOR UPDATE SKIP LOCKED)`, nil, editsLast)
+			return nil
+		}))
+	}
+}
