@@ -3,7 +3,9 @@ package tiered
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/tiered-go/tiered/internal/store"
@@ -19,6 +21,8 @@ type durations struct {
 	usual []int64 // for each task, a moving average; 0 if unknown
 	drift int64   // how far usual has moved since order was made
 	order []workers.Item
+
+	recalled atomic.Bool // from the store; the one field that needs no lock
 }
 
 func (d *durations) observe(task int32, took int64) {
@@ -56,14 +60,41 @@ func (d *durations) ranked(p *plan) []workers.Item {
 	return d.order
 }
 
-// recall takes a job's durations from its last stored success, so that a nightly
-// job is well ordered on the first night after a deploy too.
-func (s *Scheduler) recall(ctx context.Context, j *job) {
-	last, err := s.store.Runs(ctx, store.Filter{Job: j.Name, State: store.Succeeded, Limit: 1})
-	if err != nil || len(last) == 0 {
-		return // the job does without, as on its first run
+// longestRecall is how long Start waits for past durations.
+const longestRecall = 200 * time.Millisecond
+
+func (s *Scheduler) recallInBackground() {
+	if !s.durable {
+		return
 	}
-	_, rows, _ := s.store.Run(ctx, last[0].ID, true)
+	s.inBackground(&s.recalling, func() error {
+		s.recallAll(s.background)
+		return nil
+	})
+}
+
+func (s *Scheduler) recallAll(ctx context.Context) {
+	s.mu.Lock()
+	jobs := slices.Collect(maps.Values(s.jobs))
+	s.mu.Unlock()
+	for _, j := range jobs {
+		s.recall(ctx, j)
+	}
+}
+
+// recall takes a job's durations from its last stored success, so that a nightly
+// job is well ordered on the first night after a deploy too. Where that fails, the
+// job does without, as on its first run.
+func (s *Scheduler) recall(ctx context.Context, j *job) {
+	if j.recalled.Load() || ctx.Err() != nil {
+		return
+	}
+	last, err := s.store.Runs(ctx, store.Filter{Job: j.Name, State: store.Succeeded, Limit: 1})
+	var rows []store.Task
+	if len(last) > 0 {
+		_, rows, err = s.store.Run(ctx, last[0].ID, true)
+	}
+	j.recalled.Store(err == nil)
 	s.lock()
 	defer s.unlock()
 	for _, row := range rows {

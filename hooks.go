@@ -24,7 +24,8 @@ type Hooks struct {
 	// Waiting if the run has left this node unfinished. A run that ends without
 	// having begun gets both calls then.
 	RunEnd func(ctx context.Context, run RunStatus)
-	// Commit is called after each commit to a durable store.
+	// Commit is called after each commit to a durable store, and holds up the next:
+	// it must not call the scheduler.
 	Commit func(took time.Duration, err error)
 }
 
@@ -96,7 +97,7 @@ func (s *Scheduler) hookEnd(h *hookedRun, record *store.Run) {
 	if h == nil {
 		h = &hookedRun{s: s, record: *record, ctx: new(context.Background())}
 	}
-	s.later(func() {
+	s.callOut(func() {
 		h.start()
 		status := s.header(record)
 		for _, hooks := range s.hooks.list {

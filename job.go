@@ -106,7 +106,7 @@ func (s *Scheduler) compileJob(d Job, found *faults) *job {
 			j.MaxConcurrent = 1
 		}
 	}
-	j.durations = durations{usual: make([]int64, len(j.Tasks)), order: j.plan.order}
+	j.usual, j.order = make([]int64, len(j.Tasks)), j.plan.order
 	for _, gate := range j.plan.roots {
 		j.width += int(j.plan.latches[gate].hi - j.plan.latches[gate].lo)
 	}
@@ -140,9 +140,7 @@ func (s *Scheduler) install(j *job) {
 	s.journal.dirty = true
 	if s.state == started {
 		s.lookForRuns(j)
-		if s.durable {
-			s.spawn(func() { s.recall(s.background, j) })
-		}
+		s.recallInBackground()
 	}
 }
 

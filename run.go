@@ -150,6 +150,11 @@ func (s *Scheduler) Run(ctx context.Context, job string, opts ...RunOption) (Run
 	if err = cmp.Or(err, ctx.Err()); err != nil {
 		return 0, err
 	}
+	if s.durable { // a program that makes one Run and exits has no Start to do this
+		if j, _, _ := s.findJob(ctx, job); j != nil {
+			s.recall(ctx, j)
+		}
+	}
 	record.Held = true
 	c := s.newCall(record)
 	w := &c.waiter

@@ -83,6 +83,7 @@ type Scheduler struct {
 	opened   []int32 // latches that flow has yet to act on
 	flowing  bool
 	after    []func() // see later
+	outward  bool     // after has user code
 	spawned  int      // goroutines in group
 
 	jobs        map[string]*job
@@ -90,6 +91,7 @@ type Scheduler struct {
 	waiters     map[RunID]*waiter
 	elsewhere   map[RunID]struct{} // waited on, and perhaps ended on another node
 	rechecking  chore
+	recalling   chore
 	journal     journal
 	recovery    recovery
 	schedules   timetable
@@ -226,6 +228,7 @@ func (s *Scheduler) Start(ctx context.Context) error {
 	for _, j := range s.jobs {
 		s.lookForRuns(j)
 	}
+	s.recallInBackground()
 	s.startSchedules()
 	return nil
 }
@@ -239,12 +242,9 @@ func (s *Scheduler) prepare(ctx context.Context) error {
 		return err
 	}
 	if s.durable {
-		s.mu.Lock()
-		jobs := slices.Collect(maps.Values(s.jobs))
-		s.mu.Unlock()
-		for _, j := range jobs {
-			s.recall(ctx, j)
-		}
+		soon, cancel := context.WithTimeout(ctx, longestRecall)
+		s.recallAll(soon)
+		cancel()
 	}
 	if err := s.loadCatalog(ctx, true); err != nil {
 		return err

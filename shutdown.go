@@ -149,7 +149,7 @@ func (s *Scheduler) checkIdle() {
 			s.journal.keepClaiming = false
 		}
 	}
-	if s.spawned == 0 && len(s.live) == 0 {
+	if s.spawned == 0 && len(s.live) == 0 && !s.outward {
 		s.state = stopped
 		s.dismissWaiters(func(*waiter) bool { return true })
 		s.stopAlarms()
