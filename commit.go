@@ -501,7 +501,18 @@ func (s *Scheduler) settleOwn(r *run, e *entry) {
 
 // failRefused ends a run whose change the store will not take, without that change.
 func (s *Scheduler) failRefused(r *run, refusal error) {
-	end := s.ending(r.record, nil, store.Failed, failedError(r.record, refusal, nil))
-	s.enqueue(end)
+	s.inBackground(new(chore), func() error {
+		_, rows, err := s.read(s.background, r.id, true)
+		if err == nil {
+			err = s.cancelChildren(s.background, r.id)
+		}
+		if err != nil {
+			return ignoreClosed(err)
+		}
+		s.lock()
+		defer s.unlock()
+		s.enqueue(s.ending(r.record, rows, store.Failed, failedError(r.record, refusal, nil)))
+		return nil
+	})
 	s.lose(r, refusal)
 }

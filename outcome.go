@@ -45,6 +45,9 @@ func (s *Scheduler) commitEnd(r *run) {
 	f, e := &r.top, s.change(r)
 	e.Op, e.record = store.End, r.record
 	e.Outcome = store.Outcome{State: store.Succeeded, Finished: r.now(), Warnings: f.warnings}
+	if f.numbers != nil && !f.failed && r.fault == nil {
+		r.fault = f.leftOut()
+	}
 	switch {
 	case r.canceled:
 		e.Outcome.State, e.result = store.Canceled, canceledError(r.record, r.cause)
@@ -68,15 +71,29 @@ func (s *Scheduler) commitEnd(r *run) {
 	s.addTriggers(e, r.hooked, func() []store.Task { return r.snapshot(true).Tasks() })
 }
 
+// leftOut keeps a rerun of only some of a run's unfinished tasks from being a success.
+func (f *frame) leftOut() error {
+	for i := range int32(len(f.records)) {
+		if state := f.records[i].state; state != store.Succeeded && !f.detail(i).Optional {
+			return fmt.Errorf("task %q is %v, and was not run again", f.path(i), state)
+		}
+	}
+	return nil
+}
+
 // ending returns the change that ends a run which has no frames here: one that
 // waits, or that was claimed only to be refused.
 func (s *Scheduler) ending(record *store.Run, rows []store.Task, state store.State, err error) *entry {
 	e := &entry{record: record, result: err}
 	e.Op, e.Run, e.Epoch, e.Job = store.End, record.ID, record.Epoch, record.Job
 	e.Outcome = store.Outcome{State: state, Finished: s.now(), Error: err.Error()}
+	reason := "the run was canceled"
+	if state != store.Canceled {
+		reason = "the run failed"
+	}
 	for i := range rows {
 		if !rows[i].State.Ended() {
-			rows[i] = closeRow(rows[i], store.Canceled, "the run was canceled", s.now())
+			rows[i] = closeRow(rows[i], store.Canceled, reason, s.now())
 			e.Tasks = append(e.Tasks, rows[i])
 		}
 	}
@@ -85,8 +102,10 @@ func (s *Scheduler) ending(record *store.Run, rows []store.Task, state store.Sta
 }
 
 func closeRow(row store.Task, state store.State, reason string, now int64) store.Task {
-	row.State, row.Finished, row.Detail = state, now, new(*orNone(row.Detail))
-	row.Detail.Reason, row.Detail.RetryAt = reason, 0
+	d := *orNone(row.Detail)
+	d.Reason, d.RetryAt = reason, 0
+	d.Unrepaired = d.Unrepaired || row.State == store.Running && d.Repairable // for a Rerun
+	row.State, row.Finished, row.Detail = state, now, &d
 	return row
 }
 
