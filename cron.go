@@ -4,7 +4,6 @@ import (
 	"container/heap"
 	"context"
 	"errors"
-	"maps"
 	"math"
 	"slices"
 	"time"
@@ -100,9 +99,11 @@ type scheduled struct {
 	slots
 	job      *job
 	wake     int64
-	place    int32 // in the queue, plus one; 0 when outside
-	saving   bool
-	overflow bool // its job's queue had no room for the slot
+	place    int32  // in the queue, plus one; 0 when outside
+	saving   *entry // its change that is on its way to the store
+	overflow bool   // its job's queue had no room for the slot
+	expired  int32  // slots whose runs could not start within MaxLate, and that the store has yet to count
+	counting int32  // those of them that are in saving
 }
 
 type slotQueue []*scheduled
@@ -142,6 +143,7 @@ func (s *Scheduler) loadSchedules(ctx context.Context) error {
 func (s *Scheduler) startSchedules() {
 	s.schedules.orphans = true
 	s.adoptSchedules()
+	s.warnOfUnknownSources()
 }
 
 func (s *Scheduler) stopSchedules() {
@@ -196,16 +198,20 @@ func (s *Scheduler) untrack(name string) {
 // arm puts a schedule in the queue for its next slot, if it has one to fire here.
 func (s *Scheduler) arm(sc *scheduled) {
 	var wake int64
-	if slot := sc.next(); slot != 0 && s.fires(sc) {
+	switch slot := sc.next(); {
+	case !s.fires(sc):
+	case sc.expired > 0:
+		wake = s.now()
+	case slot != 0:
 		wake = sc.due(slot)
-	} else if sc.Run != 0 && sc.Spec.Delay > 0 && s.cluster != nil && s.fires(sc) {
+	case sc.Run != 0 && sc.Spec.Delay > 0 && s.cluster != nil:
 		wake = s.now() + int64(busyPoll)
 	}
 	s.wakeAt(sc, wake)
 }
 
 func (s *Scheduler) fires(sc *scheduled) bool {
-	if s.state != started || sc.Paused || sc.saving || s.journal.closed {
+	if s.state != started || sc.Paused || sc.saving != nil || s.journal.closed {
 		return false
 	}
 	if sc.job == nil {
@@ -263,6 +269,10 @@ func (s *Scheduler) fire(sc *scheduled) {
 	if !s.fires(sc) {
 		return
 	}
+	if sc.expired > 0 {
+		s.saveSchedule(sc)
+		return
+	}
 	step := sc.step(s.now())
 	if step.blocked {
 		s.awaitPrevious(sc, step.cancel)
@@ -275,13 +285,10 @@ func (s *Scheduler) fire(sc *scheduled) {
 	if sc.overflow && step.slot != 0 {
 		step.slot, step.dropped = 0, step.dropped+1
 	}
-	e := s.newEntry()
-	e.slot, e.schedule, e.Version = sc, sc.Schedule, sc.Version
+	e := s.saveSchedule(sc)
 	next := &e.schedule
-	e.Schedule, sc.saving, sc.overflow = next, true, false
-	next.Version, next.Mark = sc.Version+1, step.mark
-	next.Missed += step.dropped
-	next.Untold += step.dropped
+	next.Mark, sc.overflow = step.mark, false
+	countDropped(next, step.dropped)
 	if step.slot != 0 {
 		record := sc.newRun(step.slot)
 		record.Due, record.Missed = sc.due(step.slot), int32(min(next.Untold, math.MaxInt32))
@@ -295,7 +302,40 @@ func (s *Scheduler) fire(sc *scheduled) {
 			e.add[0].Limit = max(sc.job.MaxQueued, 0)
 		}
 	}
+}
+
+// saveSchedule has the schedule written, and returns the change for the caller to
+// add to. fired follows its commit.
+func (s *Scheduler) saveSchedule(sc *scheduled) *entry {
+	e := s.newEntry()
+	e.slot, e.schedule, e.Schedule, e.Version = sc, sc.Schedule, &e.schedule, sc.Version
+	e.schedule.Version++
+	sc.saving = e
+	sc.countExpired()
 	s.enqueue(e)
+	return e
+}
+
+func (sc *scheduled) countExpired() {
+	n := int64(sc.expired - sc.counting)
+	sc.counting = sc.expired
+	sc.saving.schedule.Fired -= n
+	countDropped(&sc.saving.schedule, n)
+}
+
+// slotExpired counts a slot as dropped whose run could not start within MaxLate. It
+// joins the commit that ends the run, so that no crash comes between the two.
+func (s *Scheduler) slotExpired(name string) {
+	sc := s.schedules.byName[name]
+	if sc == nil {
+		return
+	}
+	sc.expired++
+	if sc.saving == nil {
+		s.saveSchedule(sc)
+	} else if !sc.saving.taken {
+		sc.countExpired()
+	}
 }
 
 // awaitPrevious leaves a schedule until its run has ended.
@@ -323,25 +363,28 @@ var errNextSlot = errors.New("its schedule's next slot has come")
 
 func (s *Scheduler) fired(e *entry) {
 	sc := e.slot
-	sc.saving = false
+	if e.Err == nil {
+		sc.expired -= sc.counting
+	}
+	sc.saving, sc.counting = nil, 0
 	switch {
 	case errors.Is(e.Err, store.ErrFull):
 		sc.overflow = true
 	case e.Err != nil:
 		s.schedulesChanged([]string{sc.Name}, false)
 		return
-	case e.schedule.Version > sc.Version && !sc.Paused:
-		if n := e.schedule.Missed - sc.Missed; n > 0 {
-			s.reportMissed(&e.schedule, n)
-		}
+	case e.schedule.Version > sc.Version && s.schedules.byName[sc.Name] == sc:
+		s.reportMissed(&e.schedule, e.schedule.Missed-sc.Missed)
 		sc.Schedule = e.schedule
 	}
 	s.arm(sc)
 }
 
 func (s *Scheduler) reportMissed(sc *store.Schedule, n int64) {
-	s.emitSchedule(SlotsMissed, sc, n)
-	s.logLater(levelWarn, "slots dropped", "schedule", sc.Name, "job", sc.Job, "slots", n)
+	if n > 0 {
+		s.emitSchedule(SlotsMissed, sc, n)
+		s.logLater(levelWarn, "slots dropped", "schedule", sc.Name, "job", sc.Job, "slots", n)
+	}
 }
 
 func (s *Scheduler) scheduledRunEnded(record *store.Run, finished int64) {
@@ -351,103 +394,6 @@ func (s *Scheduler) scheduledRunEnded(record *store.Run, finished int64) {
 			s.arm(sc)
 		}
 	}
-}
-
-// slotExpired counts a slot as dropped whose run could not start within MaxLate.
-func (s *Scheduler) slotExpired(name string) {
-	s.inBackground(new(chore), func() error {
-		var dropped store.Schedule
-		err := s.editSchedule(s.background, name, func(sc *store.Schedule, _ int64) error {
-			sc.Fired, sc.Missed, sc.Untold = sc.Fired-1, sc.Missed+1, sc.Untold+1
-			dropped = *sc
-			return nil
-		})
-		if err == nil {
-			s.lock()
-			s.reportMissed(&dropped, 1)
-			s.unlock()
-		} else if !errors.Is(err, ErrNotFound) {
-			return ignoreClosed(err)
-		}
-		return nil
-	})
-}
-
-// schedulesChanged has schedules read again.
-func (s *Scheduler) schedulesChanged(names []string, all bool) {
-	t := &s.schedules
-	if t.byName == nil || len(names) == 0 && !all || s.journal.closed {
-		return
-	}
-	if t.outdated == nil {
-		t.outdated = map[string]struct{}{}
-	}
-	for _, name := range names {
-		t.outdated[name] = struct{}{}
-	}
-	t.reloadAll = t.reloadAll || all
-	s.inBackground(&t.reloading, func() (err error) {
-		s.mu.Lock()
-		names, all := slices.Collect(maps.Keys(t.outdated)), t.reloadAll
-		t.outdated, t.reloadAll = nil, false
-		s.mu.Unlock()
-		if all {
-			err = s.reload(s.background, nil)
-		}
-		for chunk := range slices.Chunk(names, pageSize) {
-			if !all && err == nil {
-				err = s.reload(s.background, chunk)
-			}
-		}
-		if err = ignoreClosed(err); err != nil {
-			s.mu.Lock()
-			s.schedulesChanged(names, all)
-			s.mu.Unlock()
-		}
-		return err
-	})
-}
-
-// reload reads the named schedules into the timetable, or all of them.
-func (s *Scheduler) reload(ctx context.Context, names []string) error {
-	// Those that the store no longer has are dropped, unless they change meanwhile.
-	missing := map[string]int64{}
-	s.mu.Lock()
-	for _, name := range names {
-		if sc := s.schedules.byName[name]; sc != nil {
-			missing[name] = sc.Version
-		}
-	}
-	if names == nil {
-		for name, sc := range s.schedules.byName {
-			missing[name] = sc.Version
-		}
-	}
-	s.mu.Unlock()
-	for record, err := range s.storedSchedules(ctx, store.ScheduleFilter{Names: names}) {
-		if err != nil {
-			return err
-		}
-		delete(missing, record.Name)
-		fresh, err := s.slotsOf(*record)
-		s.lock()
-		switch sc := s.schedules.byName[record.Name]; {
-		case err != nil:
-			s.untrack(record.Name)
-			s.logLater(levelWarn, "this node cannot fire a stored schedule", "schedule", record.Name, "error", err)
-		case sc == nil || sc.place == 0 || sc.Version != record.Version || sc.Run != record.Run:
-			s.track(fresh)
-		}
-		s.unlock()
-	}
-	s.lock()
-	defer s.unlock()
-	for name, version := range missing {
-		if sc := s.schedules.byName[name]; sc != nil && sc.Version == version {
-			s.untrack(name)
-		}
-	}
-	return nil
 }
 
 // soonest returns the names of up to n schedules that fire next, soonest first.

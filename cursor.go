@@ -1,6 +1,7 @@
 package tiered
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -21,8 +22,43 @@ const (
 // maxCursors bounds what one task reads or sets, since that is kept with the task.
 const maxCursors = 10_000
 
-func findCursor(list []store.CursorValue, key string) int {
-	return slices.IndexFunc(list, func(c store.CursorValue) bool { return string(c.Key) == key })
+// A task's Reads are sorted by key, since they take in those of all its children.
+func byKey(a, b store.CursorValue) int { return bytes.Compare(a.Key, b.Key) }
+
+func findRead(d *store.Detail, key string) (at int, found bool) {
+	return slices.BinarySearchFunc(d.Reads, store.CursorValue{Key: []byte(key)}, byKey)
+}
+
+// firstRead returns a cursor as the task has read it. In the rerun of a success
+// children are new, and what they read before is with an ancestor.
+func (t taskRef) firstRead(key string) ([]byte, bool) {
+	for own := true; ; t, own = t.parent.ref(), false {
+		if d := t.detail(t.i); own || d.Pinned {
+			if k, ok := findRead(d, key); ok {
+				return d.Reads[k].Value, true
+			}
+		}
+		if t.parent == nil {
+			return nil, false
+		}
+	}
+}
+
+// inheritReads keeps with a task what its children have read.
+func inheritReads(x *extra) {
+	if x.brood == nil {
+		return
+	}
+	reads := slices.Clone(x.detail.Reads)
+	for _, f := range x.brood.frames {
+		for _, child := range f.extras {
+			if child != nil && child.detail != nil {
+				reads = append(reads, child.detail.Reads...)
+			}
+		}
+	}
+	slices.SortStableFunc(reads, byKey)
+	x.detail.Reads = slices.CompactFunc(reads, func(a, b store.CursorValue) bool { return byKey(a, b) == 0 })
 }
 
 func checkCursor(key string, count int) error {
@@ -38,6 +74,10 @@ func checkCursor(key string, count int) error {
 // SetCursor leaves a value for later runs of the job, as JSON of up to 1 MiB. It is
 // stored with this task's success; a forked child's, with its parent's. An older
 // run never overwrites a newer run's cursor, and a backfill moves none.
+//
+// In a task that has a Repair it returns once the value is on disk, so that the
+// cursor moves if Repair finds the work done after a crash. Set it before the work
+// takes effect.
 func SetCursor(ctx context.Context, key string, v any) error {
 	data, err := encodeValue(fmt.Sprintf("cursor %q", clip(key, maxName)), v)
 	if err != nil {
@@ -47,18 +87,16 @@ func SetCursor(ctx context.Context, key string, v any) error {
 	if err != nil {
 		return err
 	}
-	defer s.mu.Unlock()
-	d := c.edit(c.i)
-	write := store.CursorValue{Key: []byte(cursorPrefix + key), Value: data}
-	if k := findCursor(d.Writes, cursorPrefix+key); k >= 0 {
-		d.Writes = slices.Concat(d.Writes[:k], d.Writes[k+1:], []store.CursorValue{write})
-		return nil
+	d, write := c.edit(c.i), store.CursorValue{Key: []byte(cursorPrefix + key), Value: data}
+	others := slices.DeleteFunc(slices.Clone(d.Writes), func(old store.CursorValue) bool { return byKey(old, write) == 0 })
+	if err = checkCursor(key, len(others)); err == nil {
+		d.Writes = append(others, write)
 	}
-	if err := checkCursor(key, len(d.Writes)); err != nil {
+	if err != nil || !d.Repairable {
+		s.unlock()
 		return err
 	}
-	d.Writes = append(slices.Clip(d.Writes), write)
-	return nil
+	return s.awaitSaved(ctx, s.save(c.frame, c.i))
 }
 
 // Cursor returns the value that a task of this job has left under key, and whether
@@ -80,12 +118,15 @@ func Cursor[T any](ctx context.Context, key string) (v T, found bool, err error)
 // readCursor returns a cursor as the task first read it. It is entered with mu
 // held, and returns with it held unless there is an error.
 func (s *Scheduler) readCursor(ctx context.Context, t taskRef, key string) ([]byte, error) {
-	reads := t.detail(t.i).Reads
-	if k := findCursor(reads, key); k >= 0 {
-		return reads[k].Value, nil
+	if value, ok := t.firstRead(key); ok {
+		return value, nil
+	}
+	count := len(t.detail(t.i).Reads)
+	if t.detail(t.i).Pinned { // they may be its children's
+		count = 0
 	}
 	s.unlock()
-	if err := checkCursor(key, len(reads)); err != nil {
+	if err := checkCursor(strings.TrimPrefix(key, cursorPrefix), count); err != nil {
 		return nil, err
 	}
 	value, err := s.store.Cursor(ctx, t.run.job.Name, key)
@@ -97,10 +138,14 @@ func (s *Scheduler) readCursor(ctx context.Context, t taskRef, key string) ([]by
 		return value, nil
 	}
 	d := t.edit(t.i)
-	if k := findCursor(d.Reads, key); k >= 0 {
+	k, ok := findRead(d, key)
+	if ok {
 		return d.Reads[k].Value, nil
 	}
-	d.Reads = append(d.Reads, store.CursorValue{Key: []byte(key), Value: value})
+	d.Reads = slices.Insert(slices.Clip(d.Reads), k, store.CursorValue{Key: []byte(key), Value: value})
+	for above := t.parent; above != nil; above = above.parent {
+		above.edit(above.i) // so that its end comes to commitCursors
+	}
 	return value, nil
 }
 
@@ -152,9 +197,9 @@ func (s *Scheduler) holdWindow(ctx context.Context, t taskRef, key string) ([]by
 	if _, _, err := enter(ctx); err != nil {
 		return nil, err
 	}
-	if reads := t.detail(t.i).Reads; findCursor(reads, key) >= 0 {
-		defer s.mu.Unlock()
-		return reads[findCursor(reads, key)].Value, nil
+	if value, ok := t.firstRead(key); ok {
+		s.mu.Unlock()
+		return value, nil
 	}
 	hold := s.ownerEntry(t.run)
 	hold.Hold = key
@@ -182,6 +227,9 @@ func (s *Scheduler) holdWindow(ctx context.Context, t taskRef, key string) ([]by
 // commitCursors puts a declared task's cursors in the commit that records its end.
 func (s *Scheduler) commitCursors(f *frame, i int32, state store.State) {
 	r, d := f.run, f.edit(i)
+	if state == store.Succeeded {
+		inheritReads(f.extra(i))
+	}
 	if f.parent != nil || !d.Window && len(d.Writes) == 0 {
 		return
 	}

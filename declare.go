@@ -142,21 +142,34 @@ func (s *Scheduler) checkAdded(ctx context.Context, sc *Schedule) (slots, error)
 // replace returns a stored schedule under new settings. It keeps its place, and
 // so the slots that it has missed, if its slots are the same as before.
 func (s *Scheduler) replace(old store.Schedule, fresh slots, now int64) store.Schedule {
-	before, err := s.slotsOf(store.Schedule{Spec: cmp.Or(old.Spec, fresh.Spec)})
-	a, b := before.Spec, fresh.Spec
-	before.Schedule = old
-	record := old
-	record.Name, record.Job, record.Spec = fresh.Name, fresh.Job, b
-	fresh.Schedule = record
+	before, known := slots{}, false
+	if old.Spec != nil {
+		var err error
+		before, err = s.slotsOf(old)
+		known = err == nil
+	}
+	retimed := !known || !sameTiming(&before, &fresh)
+	moved := retimed || before.zone.String() != fresh.zone.String()
+	if known && moved {
+		before.dropBacklog(now)
+		old = before.Schedule
+	}
+	old.Name, old.Job, old.Spec = fresh.Name, fresh.Job, fresh.Spec
+	fresh.Schedule = old
 	switch {
-	case old.Spec == nil || err != nil, before.every != fresh.every, a.Delay != b.Delay, a.InitialDelay != b.InitialDelay,
-		!a.At.Equal(b.At), !a.Start.Equal(b.Start), Cron{before.cron}.String() != Cron{fresh.cron}.String():
+	case retimed:
 		fresh.restart(now)
-	case !b.At.IsZero(), b.Delay > 0 && old.Run != 0:
-	case before.zone.String() != fresh.zone.String(), before.next() == 0:
+	case !fresh.Spec.At.IsZero(), fresh.Spec.Delay > 0 && old.Run != 0:
+	case moved, before.next() == 0: // one that had ended has missed nothing since
 		fresh.skipTo(now)
 	}
 	return fresh.Schedule
+}
+
+func sameTiming(x, y *slots) bool {
+	a, b := x.Spec, y.Spec
+	return x.every == y.every && a.Delay == b.Delay && a.InitialDelay == b.InitialDelay &&
+		a.At.Equal(b.At) && a.Start.Equal(b.Start) && Cron{x.cron}.String() == Cron{y.cron}.String()
 }
 
 // declaration is a schedule in a job's code.
@@ -246,7 +259,7 @@ func (s *Scheduler) saveDeclared(ctx context.Context, list []*declaration, overw
 			fresh := d.slots
 			fresh.Schedule = s.replace(old, fresh, now)
 			fresh.Declared = d.Declared
-			entries, written = append(entries, s.scheduleEntry(fresh, old.Version, now)), append(written, d)
+			entries, written = append(entries, s.scheduleEntry(fresh, &old, now)), append(written, d)
 		}
 	}
 	if len(entries) == 0 {

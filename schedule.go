@@ -111,7 +111,7 @@ func (s *Scheduler) AddSchedule(ctx context.Context, sc Schedule) error {
 	}
 	now := s.wallClock()
 	fresh.restart(now)
-	if err = s.writeSchedule(ctx, fresh, 0, now); errors.Is(err, store.ErrStale) {
+	if err = s.commit(ctx, s.scheduleEntry(fresh, &store.Schedule{}, now)); errors.Is(err, store.ErrStale) {
 		return errorf(ErrExists, "a schedule %q exists already; use SetSchedule to replace it", sc.Name)
 	}
 	return err
@@ -125,6 +125,10 @@ func (s *Scheduler) SetSchedule(ctx context.Context, sc Schedule) error {
 		return err
 	}
 	return s.upsertSchedule(ctx, sc.Name, func(record *store.Schedule, now int64) error {
+		if !sc.At.IsZero() && record.Last != 0 && nanos(sc.At) < record.Last && !sc.At.Equal(record.Spec.At) {
+			return errorf(ErrInvalid, "schedule %q: At (%v) is before its last slot (%v), so it would not fire; give a later time, or use RunSchedule",
+				sc.Name, sc.At, timeIn(record.Last, fresh.zone))
+		}
 		if !s.isDeclared(sc.Name) {
 			record.Declared = 0
 		}
@@ -145,10 +149,15 @@ func (s *Scheduler) RemoveSchedule(ctx context.Context, name string) error {
 }
 
 // PauseSchedule stops a schedule from firing until it is resumed, across restarts.
+// Slots that CatchUp has yet to run are dropped; [Scheduler.Backfill] can run them.
 func (s *Scheduler) PauseSchedule(ctx context.Context, name string) error {
-	return s.editSchedule(ctx, name, func(record *store.Schedule, _ int64) error {
+	return s.editSchedule(ctx, name, func(record *store.Schedule, now int64) error {
 		if record.Paused {
 			return errUnchanged
+		}
+		if sc, err := s.slotsOf(*record); err == nil { // upsertSchedule reports a fault
+			sc.dropBacklog(now)
+			*record = sc.Schedule
 		}
 		record.Paused = true
 		return nil
@@ -192,7 +201,7 @@ func (s *Scheduler) upsertSchedule(ctx context.Context, name string, edit func(*
 		if err != nil {
 			return err
 		}
-		version, now := record.Version, s.wallClock()
+		old, now := record, s.wallClock()
 		switch err = edit(&record, now); {
 		case errors.Is(err, errUnchanged):
 			return nil
@@ -203,7 +212,7 @@ func (s *Scheduler) upsertSchedule(ctx context.Context, name string, edit func(*
 			if fresh, err = s.slotsOf(record); err != nil {
 				return errorf(ErrInvalid, "schedule %q: %w", name, err)
 			}
-			err = s.writeSchedule(ctx, fresh, version, now)
+			err = s.commit(ctx, s.scheduleEntry(fresh, &old, now))
 		}
 		if !errors.Is(err, store.ErrStale) {
 			return err
@@ -213,11 +222,9 @@ func (s *Scheduler) upsertSchedule(ctx context.Context, name string, edit func(*
 
 func (s *Scheduler) wallClock() int64 { return time.Now().UnixNano() + s.skew.Load() }
 
-func (s *Scheduler) writeSchedule(ctx context.Context, sc slots, version, now int64) error {
-	return s.commit(ctx, s.scheduleEntry(sc, version, now))
-}
-
-func (s *Scheduler) scheduleEntry(sc slots, version, now int64) *entry {
+// scheduleEntry returns the change that writes sc, if the store still has old.
+func (s *Scheduler) scheduleEntry(sc slots, old *store.Schedule, now int64) *entry {
+	version, dropped := old.Version, sc.Missed-old.Missed
 	// Versions start from the time, so that those of a removed namesake do not recur.
 	sc.Version = cmp.Or(version, now) + 1
 	e := &entry{schedule: sc.Schedule}
@@ -228,6 +235,7 @@ func (s *Scheduler) scheduleEntry(sc slots, version, now int64) *entry {
 			sc.Schedule = e.schedule
 			s.track(sc)
 			s.emitSchedule(ScheduleChanged, &e.schedule, 0)
+			s.reportMissed(&e.schedule, dropped)
 		}
 	}
 	return e
@@ -326,9 +334,12 @@ func (s *Scheduler) FindSchedules(ctx context.Context, f ScheduleFilter) iter.Se
 				yield(ScheduleStatus{}, err)
 				return
 			}
-			if status := s.scheduleStatus(record); !f.Soonest && !yield(status, nil) {
-				return
-			} else if f.Soonest && !status.Next.IsZero() {
+			switch status := s.scheduleStatus(record); {
+			case !f.Soonest:
+				if !yield(status, nil) {
+					return
+				}
+			case !status.Next.IsZero():
 				upcoming = append(upcoming, status)
 			}
 		}

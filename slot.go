@@ -74,8 +74,8 @@ func (sc *slots) restart(now int64) {
 	spec := sc.Spec
 	switch period := max(sc.every, spec.Delay); {
 	case !spec.At.IsZero():
-		if sc.Mark = nanos(spec.At); sc.Last != sc.Mark { // a time that has passed runs at once
-			sc.Mark--
+		if sc.Mark = nanos(spec.At) - 1; sc.Last != 0 { // a time that has passed runs at once
+			sc.skipTo(sc.Mark)
 		}
 		return
 	case period == 0:
@@ -92,6 +92,20 @@ func (sc *slots) restart(now int64) {
 // skipTo passes over the slots up to now, without counting them as missed.
 func (sc *slots) skipTo(now int64) {
 	sc.Mark = max(now, sc.Last)
+}
+
+// dropBacklog gives up the slots that CatchUp has yet to run, and counts them: a
+// schedule has one Mark, which a pause or new timing moves past them.
+func (sc *slots) dropBacklog(now int64) {
+	if first := sc.next(); sc.Spec.CatchUp && sc.repeats() && !sc.Paused && first != 0 && sc.due(first) <= now {
+		sc.Mark = sc.lastDue(first, now)
+		countDropped(&sc.Schedule, sc.count(first, sc.Mark))
+	}
+}
+
+func countDropped(record *store.Schedule, n int64) {
+	record.Missed += n
+	record.Untold += n
 }
 
 // after returns the first slot after t, whatever Start, End and Anchor rule out.
@@ -111,12 +125,15 @@ func (sc *slots) upTo(t int64) int64 {
 	return t - ((t%every-sc.Anchor%every)%every+every)%every
 }
 
-// count returns the number of slots in (from, to], both of which are slots.
-func (sc *slots) count(from, to int64) int64 {
-	if sc.cron != nil {
-		return int64(sc.cron.Count(time.Unix(0, from).In(sc.zone), time.Unix(0, to)))
+// count returns the number of slots from first to last, with both.
+func (sc *slots) count(first, last int64) int64 {
+	switch {
+	case first == last:
+		return 1
+	case sc.cron != nil:
+		return 1 + int64(sc.cron.Count(time.Unix(0, first).In(sc.zone), time.Unix(0, last)))
 	}
-	return (to - from) / int64(sc.every)
+	return 1 + (last-first)/int64(sc.every)
 }
 
 func (sc *slots) repeats() bool { return sc.cron != nil || sc.every > 0 }
@@ -129,10 +146,12 @@ func (sc *slots) following(t int64) (slot int64) {
 		if slot = nanos(spec.At); slot <= t {
 			return 0
 		}
+	case spec.Delay > 0 && sc.Ended > t:
+		slot = max(sc.Anchor, saturatingAdd(sc.Ended, spec.Delay))
 	case sc.cron == nil && sc.Anchor > t:
 		slot = sc.Anchor
 	case spec.Delay > 0:
-		slot = saturatingAdd(max(t, sc.Ended), spec.Delay)
+		slot = saturatingAdd(t, spec.Delay)
 	case spec.Start.IsZero():
 		slot = sc.after(t)
 	default:
@@ -202,29 +221,25 @@ func (sc *slots) step(now int64) step {
 	if first == 0 || sc.due(first) > now {
 		return step{blocked: spec.Delay > 0 && sc.Run != 0}
 	}
-	through := func(last int64) int64 {
-		if last == first {
-			return 1
-		}
-		return 1 + sc.count(first, last)
-	}
 	last := sc.lastDue(first, now)
 	catchingUp := spec.CatchUp && last != first
 	if overlap := Overlap(spec.Overlap); sc.Run != 0 && (overlap != AllowOverlap || catchingUp) {
-		return step{blocked: true, cancel: overlap == CancelPrevious && !catchingUp && (sc.Last == 0 || !spec.CatchUp || sc.due(first) > sc.Ended)}
+		// A slot that was missed before the run began does not cancel it.
+		behind := catchingUp || spec.CatchUp && sc.due(first) <= sc.Ended
+		return step{blocked: true, cancel: overlap == CancelPrevious && !behind}
 	}
 	slot := last
 	if spec.CatchUp {
 		slot = first
 	}
 	if expired := now - int64(spec.MaxLate) - 1; spec.MaxLate > 0 && sc.due(slot) <= expired {
-		last = sc.lastDue(first, expired)
 		if spec.Delay > 0 { // or a long outage would be dropped one delay at a time
 			return step{mark: now, dropped: 1}
 		}
-		return step{mark: last, dropped: through(last)}
+		last = sc.lastDue(first, expired)
+		return step{mark: last, dropped: sc.count(first, last)}
 	}
-	return step{mark: slot, slot: slot, dropped: through(slot) - 1}
+	return step{mark: slot, slot: slot, dropped: sc.count(first, slot) - 1}
 }
 
 func (sc *slots) newRun(slot int64) *store.Run {

@@ -53,6 +53,17 @@ func (x triggerIndex) add(job string, triggers []Trigger) {
 	}
 }
 
+// warnOfUnknownSources is all that can be done about a mistyped Source, since its
+// job may yet be registered, here or on another node.
+func (s *Scheduler) warnOfUnknownSources() {
+	for source, listeners := range s.triggers {
+		if source != "" && s.jobs[source] == nil && s.catalog.jobs[source] == nil {
+			s.logLater(levelWarn, "a trigger's Source is not a registered job"+didYouMean(source, s.jobNames()),
+				"job", listeners[0].job, "source", source)
+		}
+	}
+}
+
 // listeners returns who asks for one of a run's outcomes, and whether by wildcard.
 func (s *Scheduler) listeners(record *store.Run, happened func(Outcome) bool) (found []listener, wildcard []bool) {
 	for _, source := range [...]string{record.Job, ""} {

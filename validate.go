@@ -113,6 +113,9 @@ func checkJob(j *Job, at place) {
 		if !outcomes.has(t.On) {
 			at.fault("Triggers: the one with Source %q has no valid On; use OnSuccess, OnFailure or another Outcome", t.Source)
 		}
+		if source := strings.TrimSpace(t.Source); source != t.Source {
+			at.fault("Triggers: Source %q begins or ends with a blank; write %q", t.Source, source)
+		}
 	}
 }
 
