@@ -119,7 +119,7 @@ func submitByInbox(t *testing.T, c cluster) {
 		require.NoError(t, pgtest.Exec(t.Context(), c.url, sql))
 	}
 
-	pool := pgtest.Pool(t, c.url)
+	pool := pgtest.Pool(t, withSetting(t, c.url, "default_query_exec_mode", "exec")) // maybe behind PgBouncer
 	for key, want := range map[string]string{`é\1`: "succeeded", "b": "succeeded", "c": "failed"} {
 		var state string
 		var why *string
@@ -416,5 +416,41 @@ func TestAShutdownHandsOverWithoutWaitingForTheLease(t *testing.T) {
 		assert.Zero(t, st.Crashes)
 		assert.Empty(t, g.entered, "the first task ran again")
 		assert.Len(t, nodes(t, staying), 1)
+	})
+}
+
+func TestATierHopIsOneRoundTrip(t *testing.T) {
+	c, l := newCluster(t).linked()
+	const hops = 300
+	chain := tiered.Job{Name: "chain"}
+	for tier := range hops {
+		chain.Tasks = append(chain.Tasks, tiered.Task{Name: fmt.Sprint(tier), Tier: tier, Run: nothing})
+	}
+	s := c.started(chain)
+	wait(t, s, submit(t, s, "chain")) // prepares the statements
+	before := l.requests.Load()
+	wait(t, s, submit(t, s, "chain"))
+	assert.InDelta(t, hops, l.requests.Load()-before, hops/4)
+}
+
+func TestWhatIsADayOldIsForgotten(t *testing.T) {
+	c := newCluster(t)
+	retired := c.started(tiered.Job{Name: "retired", Cron: "@yearly", Run: nothing})
+	require.NoError(t, retired.Shutdown(deadline(t)))
+	plans, err := c.node().Jobs(t.Context())
+	require.NoError(t, err)
+	require.Len(t, plans, 1, "a job outlasts its nodes, as in a deploy")
+
+	require.NoError(t, pgtest.Exec(t.Context(), c.url, `UPDATE tiered.tiered_node SET seen = seen - interval '25 hours' WHERE phase = 'gone';
+		UPDATE tiered.tiered_plan SET seen = seen - interval '25 hours'; UPDATE tiered.tiered_edit SET at = at - interval '25 hours'`))
+	plans, err = c.node().Jobs(t.Context())
+	require.NoError(t, err)
+	assert.Empty(t, plans)
+	pool := pgtest.Pool(t, c.url)
+	eventually(t, "its rows are deleted", func() bool {
+		var rows int
+		require.NoError(t, pool.QueryRow(t.Context(), `SELECT count(*) FROM (SELECT FROM tiered.tiered_node WHERE phase = 'gone'
+			UNION ALL SELECT FROM tiered.tiered_plan UNION ALL SELECT FROM tiered.tiered_edit UNION ALL SELECT FROM tiered.tiered_counter) r`).Scan(&rows))
+		return rows == 0
 	})
 }

@@ -47,6 +47,9 @@ func (n *node) Attach(opts store.Options) (store.Traits, error) {
 	n.attached = true
 	s.spawn(s.keepLease)
 	s.spawn(s.watch)
+	// Even if it is never started: a dead node's run may stand in the way of its own.
+	s.spawn(s.takeOver)
+	s.spawn(s.forget)
 	if !n.db.PollOnly {
 		s.spawn(s.listen)
 	}

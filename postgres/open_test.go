@@ -90,6 +90,22 @@ func TestPgBouncerInTransactionMode(t *testing.T) {
 	}
 }
 
+func TestPgBouncerWithoutPollOnlyGetsAdvice(t *testing.T) {
+	c := newCluster(t)
+	bouncer, err := pgtest.StartBouncer(c.url)
+	pgtest.Require(t, err)
+	defer bouncer.Close()
+	pool := pgtest.Pool(t, bouncer.URL)
+	eventually(t, "a statement meets another client's", func() bool {
+		st, openErr := postgres.Open(t.Context(), pool, postgres.Config{})
+		if err = openErr; err == nil {
+			require.NoError(t, st.Close())
+		}
+		return err != nil
+	})
+	assert.ErrorContains(t, err, "set Config.PollOnly")
+}
+
 func TestAnyQueryModeOfThePoolWorks(t *testing.T) {
 	t.Parallel()
 	for _, mode := range []string{"exec", "simple_protocol"} {

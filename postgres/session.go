@@ -97,9 +97,7 @@ func (s *session) start(ctx context.Context) error {
 		s.describe(func(d *description) { d.started = false })
 		return err
 	}
-	s.spawn(s.takeOver)
 	s.spawn(s.takeInbox)
-	s.spawn(s.forget)
 	signal(s.look)
 	return nil
 }

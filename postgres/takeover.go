@@ -41,7 +41,7 @@ func (s *session) evict(ctx context.Context, names []string) error {
 // kept this node from the database a moment ago may have kept the others too.
 func (s *session) mayTakeOver() bool {
 	last := s.outage.Load()
-	return s.taking() && (last == nil || time.Since(*last) > s.db.Lease)
+	return last == nil || time.Since(*last) > s.db.Lease
 }
 
 // bury ends a node's lease, if it has expired or is our own, and puts its runs back
@@ -78,7 +78,7 @@ func (s *session) bury(ctx context.Context, name string, own bool) error {
 func (s *session) forget() {
 	for ok := true; ok; ok = sleep(s.ctx, time.Hour, nil) {
 		s.report(s.db.write(s.lease.Load().ctx, s.db.writes, func(t *tx) error {
-			t.Query(`SELECT pg_advisory_xact_lock(hashtextextended($1, 1))`, nil, "tiered "+s.db.Schema)
+			t.Query(`SELECT pg_advisory_xact_lock(hashtextextended($1, 1))`, nil, "tiered "+s.db.Schema) // one node at a time
 			t.Query(`WITH gone AS (DELETE FROM tiered_node WHERE phase = 'gone' AND seen < now() - interval '1 day' RETURNING name)
 				DELETE FROM tiered_counter WHERE name IN (SELECT $1::text || name FROM gone)`, nil, sqlstore.ReceiptPrefix)
 			t.Query(`DELETE FROM tiered_plan p WHERE seen < now() - interval '1 day'

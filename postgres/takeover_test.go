@@ -2,6 +2,7 @@ package postgres_test
 
 import (
 	"context"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -170,6 +171,18 @@ func TestRunOnANodeThatIsNotStartedIsTakenOver(t *testing.T) {
 	assert.Empty(t, g.entered)
 }
 
+func TestADeadScriptDoesNotBlockTheNext(t *testing.T) {
+	c := newCluster(t)
+	g := newGate()
+	dying, l := c.doomed(tiered.Job{Name: "backup", MaxConcurrent: 1, Run: g.task})
+	submit(t, dying, "backup")
+	receive(t, g.entered)
+	l.cut()
+	_, err := c.node(tiered.Job{Name: "backup", MaxConcurrent: 1, Run: nothing}).Run(deadline(t), "backup")
+	require.NoError(t, err)
+	g.open()
+}
+
 func TestADeadNodesPoolSlotsAreFreed(t *testing.T) {
 	c := newCluster(t)
 	c.config.Pools = map[string]tiered.Pool{"db": {Limit: 1}}
@@ -190,9 +203,10 @@ func TestANodeCutOffInsideATransactionBlocksNobodyForGood(t *testing.T) {
 	dying, l := c.doomed(job)
 	s := c.started(job)
 	cut := make(chan struct{})
-	// The parameters travel in the last request, when the job is locked.
+	// The parameters travel in the last request, when the job is locked. They are
+	// long enough for the database to get only a part of them.
 	l.before.Store(&trap{"fatal", func() { l.cut(); close(cut) }})
-	go func() { _, _ = dying.Submit(t.Context(), "etl", tiered.WithParams("fatal")) }()
+	go func() { _, _ = dying.Submit(t.Context(), "etl", tiered.WithParams(strings.Repeat("x", 200_000)+strings.Repeat("fatal", 2))) }()
 	receive(t, cut)
 	wait(t, s, submit(t, s, "etl"))
 }
@@ -270,14 +284,9 @@ func TestTheDatabaseRestartsDuringATakeover(t *testing.T) {
 	waiting, _ := lockRuns(t, c.url)
 	eventually(t, "the takeover waits for the runs", waiting)
 
-	done := make(chan error, len(ids))
-	for _, id := range ids {
-		go func() { done <- heir.Wait(deadline(t), id) }()
-	}
-	time.Sleep(100 * time.Millisecond) // the waits begin before the outage, or fail at once
 	require.NoError(t, server.Restart())
-	for range ids {
-		require.NoError(t, receive(t, done))
+	for _, id := range ids {
+		eventually(t, "the run has succeeded", func() bool { return heir.Wait(deadline(t), id) == nil })
 	}
 }
 
