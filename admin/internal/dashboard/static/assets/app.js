@@ -50,6 +50,7 @@ async function start() {
     sessionError = error;
   }
   navigate();
+  root.querySelector('[name=token]')?.focus();
 }
 
 function navigate() {

@@ -75,11 +75,14 @@ export function runOrigin(run) {
   return muted('submitted');
 }
 
+// runError is a run's error without the opening that names the run, which the page has said already.
+export const runError = ({error}) => error?.replace(/^tiered: run \d+ of job "(\\.|[^"\\])*"( failed)?:? /, '');
+
 export function runTable(runs) {
   return table([
     ['Run', run => [
       h('a.name', {href: to.run(run.id)}, run.job, ' ', muted(`#${run.id}`)),
-      (run.error || run.reason) && h('.detail', {title: run.error || run.reason}, run.error || run.reason),
+      h('.detail', {title: run.error ?? run.reason}, runError(run) ?? run.reason),
     ], 'grow'],
     ['State', run => h('.badges', badge(run.state), runBadges(run))],
     ['Origin', runOrigin, 'wide clip'],

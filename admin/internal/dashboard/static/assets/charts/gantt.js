@@ -86,7 +86,7 @@ export class Gantt {
     const span = (from, to) => ({left: percent(x(from)), width: percent(x(to) - x(from))});
     const newTier = !parent && (i === 0 || rows[i - 1].tier !== row.tier);
     const forks = nested && row.children > 0;
-    const time = row.from === undefined ? '' : duration(row.to - row.from);
+    const time = duration(row.to - instant(task.started));
     const share = task.state === 'running' && task.total > 0 ? `${Math.floor(100 * (task.done ?? 0) / task.total)}%` : '';
     const note = task.state === 'waiting' || row.from === undefined ? task.reason : [time, share, task.attempts > 1 && `${task.attempts} attempts`].filter(Boolean).join(' · ');
     const end = row.to ?? row.retries.at(-1)?.[1];
@@ -171,7 +171,7 @@ function layOut(run) {
     const row = {task, parent, name: task.name, tier: parent?.tier ?? task.tier ?? 0, children: 0, critical: critical.has(task.name), retries: attempts};
     const to = task.state === 'running' ? now : instant(task.finished);
     if (task.started && to !== undefined && task.state !== 'waiting') {
-      // The solid bar is the last attempt; those before it are hatched.
+      // Failed attempts are hatched, and the solid bar is what came after them.
       row.retries = attempts.filter(([, end]) => end < to);
       const last = attempts.length > row.retries.length ? attempts.at(-1)[0] : instant(task.started);
       row.from = Math.min(to, Math.max(last, row.retries.at(-1)?.[1] ?? last));

@@ -52,13 +52,13 @@ function chip(task, chosen, choose) {
   const notes = [
     goDuration(task.usual),
     task.afterAll ? 'after all' : task.after && `after ${task.after.join(', ')}`,
-    task.retry?.attempts > 1 && `${task.retry.attempts} attempts`,
+    task.retry?.attempts > 1 && `retry ×${task.retry.attempts - 1}`,
     task.timeout && `timeout ${goDuration(task.timeout)}`,
     task.pool && `pool ${task.pool}`,
     task.optional && 'optional', task.always && 'always', task.repair && 'repair',
-  ].filter(Boolean).join(' · ');
+  ].filter(Boolean);
   return h('button.plan-task', {key: task.name, type: 'button', class: relation, 'aria-pressed': task === chosen, onclick: () => choose(task.name)},
     h('strong', task.name),
-    notes && h('span.hint', notes),
+    h('span.hint', notes.map(note => h('span', note))),
     (relation === 'before' || relation === 'after') && h('span.relation', relation === 'before' ? 'comes first' : 'waits for it'));
 }

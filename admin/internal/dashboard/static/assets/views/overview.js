@@ -1,8 +1,8 @@
 import {get} from '../api.js';
 import {h} from '../dom.js';
-import {count, duration, instant, now, plural, relative, took} from '../format.js';
+import {capital, count, duration, instant, now, plural, relative, took} from '../format.js';
 import {icon} from '../icons.js';
-import {badge, card, empty, header, link, mark, meter, muted, when} from '../parts.js';
+import {badge, card, empty, header, link, mark, meter, muted, runError, when} from '../parts.js';
 import {to} from '../routes.js';
 
 const SHOWN = 6;
@@ -27,7 +27,7 @@ export default () => ({
         tile('Waiting', count(total('waiting')), to.runs({state: 'waiting'})),
         tile('Busy workers', [count(stats.busy), muted(` of ${count(stats.workers)}`)], to.workers())),
       failing.length + late.length > 0 && card('Needs attention', {}, h('ul.list',
-        failing.map(run => item(run, badge('failed', 'Failing'), run.error, when(run.finished))),
+        failing.map(run => item(run, badge('failed', 'Failing'), runError(run), when(run.finished))),
         late.map(run => item(run, badge('warning', 'Late'), run.reason ?? `Running for ${duration(took(run))}`, ['due ', when(run.due)])))),
       h('.columns',
         h('.stack',
@@ -35,7 +35,7 @@ export default () => ({
             ? h('ul.list', unfinished.slice(0, SHOWN).map(inProgress))
             : empty('runs', 'Nothing is running', upcoming.length ? `The next run starts ${relative(upcoming[0].next)}.` : 'Start a run from its job’s page.')),
           failed.length > 0 && card('Earlier failures', {aside: link(to.runs({state: 'failed'}), 'All failures')},
-            h('ul.list', failed.slice(0, SHOWN).map(run => item(run, mark('failed'), run.error, when(run.finished)))))),
+            h('ul.list', failed.slice(0, SHOWN).map(run => item(run, mark('failed'), runError(run), when(run.finished)))))),
         card('Next up', {aside: link(to.schedules(), 'All schedules')}, upcoming.length
           ? h('ul.list', upcoming.slice(0, SHOWN).map(nextUp))
           : empty('schedules', 'Nothing is scheduled', 'Give a job a Cron in code, or add a schedule here.'))),
@@ -73,6 +73,6 @@ function inProgress(run) {
 
 function nextUp({name, job, description, next}) {
   return h('li', {key: name}, h('a', {href: to.schedule(name)},
-    h('.what', h('span.name', name, job !== name && muted(` · ${job}`)), h('.detail', description)),
+    h('.what', h('span.name', name, job !== name && muted(` · ${job}`)), h('.detail', capital(description))),
     when(next)));
 }

@@ -3,7 +3,7 @@ import {get, path} from '../api.js';
 import {Gantt} from '../charts/gantt.js';
 import {h} from '../dom.js';
 import {capital, count, date, duration, fullDate, instant, json, now, plural, relative, SECOND, took} from '../format.js';
-import {badge, button, card, code, empty, ended, facts, header, link, meter, notice, runBadges, runOrigin, searchBox, tabs} from '../parts.js';
+import {badge, button, card, code, empty, ended, facts, header, link, meter, notice, runBadges, runError, runOrigin, searchBox, tabs} from '../parts.js';
 import {setQuery, to} from '../routes.js';
 import {taskPanel} from './task.js';
 
@@ -59,7 +59,7 @@ export default page => {
             ended(run) && unsuccessful && button('Rerun', () => rerun(run, undefined, page.refresh), {shape: 'rerun', kind: 'primary'}),
           ],
         }),
-        run.error && notice(run.state === 'canceled' ? 'canceled' : 'failed', run.error),
+        run.error && notice(run.state === 'canceled' ? 'canceled' : 'failed', runError(run)),
         run.reason && notice('waiting', capital(run.reason)),
         card('', {}, summary(run)),
         h('.with-panel',

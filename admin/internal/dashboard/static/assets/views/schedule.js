@@ -28,7 +28,7 @@ export default page => {
       const {paused, declared, reason} = schedule;
       return [
         header({
-          parent: link(to.schedules(), 'Schedules'), title: name, about: schedule.description,
+          parent: link(to.schedules(), 'Schedules'), title: name, about: capital(schedule.description),
           badges: [paused && badge('warning', 'Paused', 'pause'), declared && tag('declared in code')],
           actions: page.canWrite && [
             !declared && button('Remove', () => removeSchedule(schedule)),

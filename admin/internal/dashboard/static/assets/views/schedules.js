@@ -1,7 +1,7 @@
 import {runSchedule, togglePause} from '../actions.js';
 import {get} from '../api.js';
 import {h} from '../dom.js';
-import {count} from '../format.js';
+import {capital, count} from '../format.js';
 import {icon} from '../icons.js';
 import {badge, button, card, empty, header, jobFilter, link, muted, pager, searchBox, table, when} from '../parts.js';
 import {to} from '../routes.js';
@@ -32,7 +32,7 @@ export default page => {
 
 export function scheduleTable(schedules, page) {
   return table([
-    ['Schedule', ({name, description}) => [h('a.name', {href: to.schedule(name)}, name), h('.detail', {title: description}, description)], 'grow'],
+    ['Schedule', ({name, description}) => [h('a.name', {href: to.schedule(name)}, name), h('.detail', {title: description}, capital(description))], 'grow'],
     ['Job', ({job}) => link(to.job(job), job), 'wide clip'],
     ['Last', ({last, missed}) => [when(last), missed > 0 && h('.detail', `${count(missed)} missed`)], 'wide'],
     ['Next', nextTime],

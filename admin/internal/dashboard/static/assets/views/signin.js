@@ -21,7 +21,8 @@ export function signIn({tokenSignIn}, done) {
     h('.brand', brand()),
     h('h1', 'Sign in'),
     tokenSignIn ? [
-      field('Access token', h('input', {type: 'password', name: 'token', required: true, autofocus: true, autocomplete: 'current-password'}),
+      h('input', {hidden: true, name: 'username', value: 'tiered', autocomplete: 'username'}), // for password managers
+      field('Access token', h('input', {type: 'password', name: 'token', required: true, autocomplete: 'current-password'}),
         'Whoever runs this scheduler has it.'),
       h('.refusal'),
       h('button.button.primary', {type: 'submit'}, 'Sign in'),

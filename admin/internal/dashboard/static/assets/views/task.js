@@ -59,9 +59,8 @@ function attempt(failure) {
 // The box is laid out from its end, so it follows new lines until the reader scrolls up.
 function log(lines) {
   const tone = ({level}) => level.startsWith('ERROR') ? 'failed' : level.startsWith('WARN') ? 'warning' : '';
-  return h('.code.log', {tabindex: 0, role: 'group', 'aria-label': 'Log'}, h('ol', lines.map((line, i) => h('li', {class: tone(line)},
-    i > 0 && line.attempt !== lines[i - 1].attempt && h('.log-break', `attempt ${line.attempt}`),
-    muted(preciseClock(line.time), ' '),
-    line.level !== 'INFO' && h('strong', line.level, ' '),
-    line.text))));
+  return h('.code.log', {tabindex: 0, role: 'group', 'aria-label': 'Log'}, h('ol', lines.map((line, i) => [
+    i > 0 && line.attempt !== lines[i - 1].attempt && h('li.log-break', `Attempt ${line.attempt}`),
+    h('li.log-line', {class: tone(line)}, muted(preciseClock(line.time), ' '), line.level !== 'INFO' && h('strong', line.level, ' '), line.text),
+  ])));
 }
