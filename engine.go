@@ -248,7 +248,10 @@ func (s *Scheduler) start(f *frame, i int32) (*taskContext, *receipt) {
 	f.active++
 	if x := f.peek(i); x != nil {
 		if f.detail(i).Unrepaired {
-			return s.startRepair(f, i), nil
+			if c = s.startRepair(f, i); !s.durable {
+				return c, nil
+			}
+			return c, s.save(f, i).receipt() // so that a Repair which kills the process is counted
 		}
 		c = new(taskContext)
 		x.current, x.began, x.result, x.err = c, r.now(), nil, nil

@@ -154,11 +154,12 @@ func (s *Scheduler) giveUp(w *waiter) {
 func (s *Scheduler) lookUp(ctx context.Context, w *waiter) (settled bool, err error) {
 	s.mu.Lock()
 	r := s.live[w.id]
-	if r != nil {
+	here := r != nil && !r.lost
+	if here {
 		w.target = r.job
 	}
 	s.mu.Unlock()
-	if r != nil {
+	if here {
 		return false, nil
 	}
 	record, _, err := s.read(ctx, w.id, false)
