@@ -1,0 +1,163 @@
+// Package admin serves a scheduler's JSON API and dashboard from one [http.Handler].
+//
+//	h, err := admin.New(s, admin.Config{Token: os.Getenv("TIERED_TOKEN")})
+//	if err != nil {
+//		return err
+//	}
+//	mux.Handle("/scheduler/", h)
+//
+// The handler works under any prefix, whether or not that is stripped first. The dashboard is
+// at the prefix itself, the API below "api/v1/", and its OpenAPI document at
+// "api/v1/openapi.json". Package client calls the API from Go, and cmd/tiered from a shell.
+//
+// Tokens and cookies cross the network as they are, so serve the handler over TLS or on loopback.
+package admin
+
+import (
+	"cmp"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"net/url"
+	"path"
+	"strings"
+
+	"github.com/klauspost/compress/gzhttp"
+
+	"github.com/tiered-go/tiered"
+	"github.com/tiered-go/tiered/admin/internal/dashboard"
+	"github.com/tiered-go/tiered/internal/wire"
+)
+
+// Config says who may use the handler. It needs at least one token, or Authorize.
+type Config struct {
+	// Token gives full access, as "Authorization: Bearer" or through the dashboard's sign-in
+	// page. Blanks around it are ignored. Use a random one, such as [crypto/rand.Text] makes.
+	// Changing it signs out everyone who used it.
+	Token string
+	// ReadOnlyToken is like Token, but its holder can change nothing.
+	ReadOnlyToken string
+	// Authorize decides on requests that carry neither token, for programs that have a
+	// sign-in of their own. It returns false to refuse.
+	Authorize func(*http.Request) (User, bool)
+	// Logger gets a line for each change and each refusal. Nil means [slog.Default].
+	Logger *slog.Logger
+}
+
+// User is who made a request.
+type User struct {
+	Name     string // shown in the dashboard, and logged with each change
+	ReadOnly bool
+}
+
+// contentPolicy lets a page load its own files and nothing else, and turn no string into markup.
+const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; " +
+	"font-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; " +
+	"require-trusted-types-for 'script'"
+
+// New returns the handler for s. It starts no goroutine and needs no closing; its event
+// streams end when the [http.Server] that serves them shuts down.
+func New(s *tiered.Scheduler, cfg Config) (http.Handler, error) {
+	if s == nil {
+		return nil, fmt.Errorf("admin: %w: the scheduler is nil", tiered.ErrInvalid)
+	}
+	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
+	gate, err := newGate(cfg)
+	if err != nil {
+		return nil, fmt.Errorf("admin: %w: %w", tiered.ErrInvalid, err)
+	}
+	compress, err := gzhttp.NewWrapper(gzhttp.CompressionLevel(1), gzhttp.ExceptContentTypes([]string{eventStream}))
+	if err != nil {
+		return nil, fmt.Errorf("admin: %w", err)
+	}
+	a := newAPI(s, gate, cfg.Logger)
+	return &handler{
+		routes: a.mux,
+		api:    gate.guard(a.views.share(compress(a.mux))),
+		pages:  compress(dashboard.Handler()),
+	}, nil
+}
+
+// handler finds where its own part of a path begins, and passes that on.
+type handler struct {
+	routes     *http.ServeMux
+	api, pages http.Handler
+}
+
+func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	header := w.Header()
+	header.Set("Content-Security-Policy", contentPolicy)
+	header.Set("X-Content-Type-Options", "nosniff")
+	header.Set("Referrer-Policy", "same-origin")
+	header.Set("Cross-Origin-Resource-Policy", "same-origin")
+
+	// Names are escaped, so they hold no slash, and the last marker is ours even where the
+	// prefix looks like one.
+	full := "/" + strings.TrimPrefix(escapedPath(r.URL), "/")
+	apiAt, assetAt := strings.LastIndex(full, wire.Root+"/"), strings.LastIndex(full, "/assets/")
+	var call *http.Request
+	if apiAt >= 0 {
+		call = withPath(r, full[apiAt+len(wire.Root):])
+	}
+	switch {
+	case call != nil && h.knows(call):
+		header.Set("Cache-Control", "no-store")
+		h.api.ServeHTTP(w, call)
+	case r.Method != http.MethodGet && r.Method != http.MethodHead:
+		writeProblem(w, http.StatusNotFound, "no such route; the API is described at api/v1/openapi.json")
+	case assetAt > apiAt && !strings.HasSuffix(full, "/"):
+		h.pages.ServeHTTP(w, withPath(r, full[assetAt:]))
+	case call != nil && !wantsPage(r):
+		writeProblem(w, http.StatusNotFound, "no such route; the API is described at api/v1/openapi.json")
+	default:
+		h.servePage(w, r)
+	}
+}
+
+// knows reports whether the API has the call's path, under any method.
+func (h *handler) knows(call *http.Request) bool {
+	if call.URL.Path != path.Clean(call.URL.Path) {
+		return false // the mux would redirect to a path without the prefix
+	}
+	probe := *call
+	for _, probe.Method = range []string{call.Method, http.MethodGet, http.MethodPost} {
+		if _, pattern := h.routes.Handler(&probe); pattern != "" {
+			return true
+		}
+	}
+	return false
+}
+
+// servePage serves the dashboard, whose relative URLs need its address to end with a slash.
+func (h *handler) servePage(w http.ResponseWriter, r *http.Request) {
+	asked := r.URL
+	if u, err := url.ParseRequestURI(r.RequestURI); err == nil {
+		asked = u // as it was before any prefix was stripped
+	}
+	if p := asked.EscapedPath(); p != "" && !strings.HasSuffix(p, "/") {
+		// Relative, and so right behind a proxy too; http.Redirect would make it absolute.
+		w.Header().Set("Location", "./"+path.Base(p)+"/")
+		w.WriteHeader(http.StatusTemporaryRedirect)
+		return
+	}
+	h.pages.ServeHTTP(w, withPath(r, "/"))
+}
+
+func wantsPage(r *http.Request) bool { return strings.Contains(r.Header.Get("Accept"), "text/html") }
+
+// escapedPath returns the path with the slashes inside names still escaped. URL.EscapedPath
+// forgets those when some other character came unescaped, as curl sends Chinese.
+func escapedPath(u *url.URL) string {
+	if plain, err := url.PathUnescape(u.RawPath); err == nil && plain == u.Path {
+		return u.RawPath
+	}
+	return u.EscapedPath()
+}
+
+// withPath returns r for another path. The path is left escaped, and handlers unescape the
+// names in it, since a ServeMux cannot match a name such as "/".
+func withPath(r *http.Request, escaped string) *http.Request {
+	inner := r.WithContext(withOriginal(r))
+	inner.URL = &url.URL{Path: escaped, RawQuery: r.URL.RawQuery}
+	return inner
+}

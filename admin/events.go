@@ -1,0 +1,220 @@
+package admin
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"reflect"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/danielgtaylor/huma/v2"
+	"github.com/danielgtaylor/huma/v2/adapters/humago"
+
+	"github.com/tiered-go/tiered"
+	"github.com/tiered-go/tiered/internal/wire"
+)
+
+const (
+	eventStream = "text/event-stream"
+	maxStreams  = 100
+	// A stream sends at most one batch in each pause, which bounds what watching can cost a
+	// busy scheduler.
+	maxBatch   = 2048
+	batchPause = 250 * time.Millisecond
+	// heartbeat keeps proxies from closing a quiet stream, and is when access is checked again.
+	heartbeat    = 15 * time.Second
+	streamLife   = 24 * time.Hour
+	writeTimeout = 30 * time.Second
+)
+
+var eventKinds = []tiered.EventKind{
+	tiered.RunQueued, tiered.RunStarted, tiered.RunLate, tiered.RunEnded,
+	tiered.TaskStarted, tiered.TaskRetrying, tiered.TaskProgress, tiered.TaskEnded,
+	tiered.ScheduleChanged, tiered.ScheduleRemoved, tiered.SlotsMissed, tiered.EventsLost,
+}
+
+func (a *api) eventRoutes() {
+	route(a, "GET /events", "events", "Follow this node's events", a.follow)
+	doc := a.huma.OpenAPI()
+	doc.Paths["/events"].Get.Responses["200"].Content = map[string]*huma.MediaType{
+		eventStream: {Schema: doc.Components.Schemas.Schema(reflect.TypeFor[tiered.Event](), true, "")},
+	}
+}
+
+type eventQuery struct {
+	Run   tiered.RunID `query:"run" minimum:"0"`
+	Job   string       `query:"job"`
+	Kinds []string     `query:"kinds" doc:"Such as run.ended,task.ended. Every stream gets events.lost."`
+}
+
+func (a *api) follow(ctx context.Context, in *eventQuery) (*huma.StreamResponse, error) {
+	st := &stream{run: in.Run, job: in.Job, wake: make(chan struct{}, 1)}
+	for _, text := range in.Kinds {
+		kind := tiered.EventKind(strings.ToLower(strings.TrimSpace(text)))
+		if !slices.Contains(eventKinds, kind) {
+			return nil, wire.FieldError{Location: "query.kinds", Message: fmt.Sprintf("%.60q is not one of %v", text, eventKinds)}
+		}
+		if !slices.Contains(st.kinds, kind) {
+			st.kinds = append(st.kinds, kind)
+		}
+	}
+	ctx, release, err := a.hold(ctx, a.streams, streamLife)
+	if err != nil {
+		return nil, err
+	}
+	return &huma.StreamResponse{Body: func(call huma.Context) {
+		defer release()
+		defer a.events.join(st)()
+		r, w := humago.Unwrap(call)
+		w.Header().Set("Content-Type", eventStream)
+		w.Header().Set("X-Accel-Buffering", "no") // or nginx holds events back
+		if r.Method != http.MethodHead {
+			a.send(ctx, w, st)
+		}
+	}}, nil
+}
+
+// send writes a stream until its caller leaves, stops reading or loses access.
+func (a *api) send(ctx context.Context, w http.ResponseWriter, st *stream) {
+	const comment = ":\n\n"
+	control := http.NewResponseController(w)
+	beat := time.NewTicker(heartbeat)
+	defer beat.Stop()
+	for out := []byte(comment); ; {
+		// This also lifts the server's WriteTimeout. Not every wrapped writer can do it.
+		_ = control.SetWriteDeadline(time.Now().Add(writeTimeout))
+		if _, err := w.Write(out); err != nil || control.Flush() != nil {
+			return
+		}
+		out = out[:0]
+		select {
+		case <-ctx.Done():
+			return
+		case <-beat.C:
+			if _, err := a.gate.identify(original(ctx)); err != nil {
+				return
+			}
+			out = append(out, comment...)
+		case <-st.wake:
+			select {
+			case <-ctx.Done(): // send what has gathered first
+			case <-time.After(time.Until(st.sent.Add(batchPause))):
+			}
+			st.sent = time.Now()
+			for _, m := range a.events.drain(st) {
+				out = append(out, m.encoded()...)
+			}
+		}
+	}
+}
+
+// hub feeds all streams from one subscription, which it has only while a stream is open.
+type hub struct {
+	s *tiered.Scheduler
+
+	joining sync.Mutex // taken before mu
+	stop    func()
+
+	mu      sync.Mutex // also guards each stream's batch and lost
+	streams []*stream
+}
+
+type stream struct {
+	run   tiered.RunID
+	job   string
+	kinds []tiered.EventKind
+	wake  chan struct{}
+	sent  time.Time
+
+	batch []*message
+	lost  int
+}
+
+// message is an event that is encoded once, for however many streams.
+type message struct {
+	event tiered.Event
+	once  sync.Once
+	data  []byte
+}
+
+func (m *message) encoded() []byte {
+	m.once.Do(func() {
+		m.event.Error = clip(m.event.Error)
+		if data, err := json.Marshal(m.event); err == nil {
+			m.data = slices.Concat([]byte("data: "), data, []byte("\n\n"))
+		}
+	})
+	return m.data
+}
+
+func (h *hub) join(st *stream) (leave func()) {
+	h.change(func() { h.streams = append(h.streams, st) })
+	return func() {
+		h.change(func() { h.streams = slices.DeleteFunc(h.streams, func(other *stream) bool { return other == st }) })
+	}
+}
+
+// change edits the streams, and then subscribes or stops as they need.
+func (h *hub) change(edit func()) {
+	h.joining.Lock()
+	defer h.joining.Unlock()
+	h.mu.Lock()
+	edit()
+	watched := len(h.streams) > 0
+	h.mu.Unlock()
+	switch {
+	case watched && h.stop == nil:
+		h.stop = h.s.Subscribe(h.publish)
+	case !watched && h.stop != nil:
+		h.stop()
+		h.stop = nil
+	}
+}
+
+func (h *hub) publish(e tiered.Event) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	var m *message
+	for _, st := range h.streams {
+		idle := len(st.batch) == 0 && st.lost == 0
+		switch {
+		case e.Kind == tiered.EventsLost:
+			st.lost += e.Lost
+		case !st.wants(&e):
+			continue
+		case len(st.batch) == maxBatch:
+			st.lost++
+		default:
+			if m == nil {
+				m = &message{event: e}
+			}
+			st.batch = append(st.batch, m)
+		}
+		if idle {
+			select {
+			case st.wake <- struct{}{}:
+			default:
+			}
+		}
+	}
+}
+
+func (st *stream) wants(e *tiered.Event) bool {
+	return (st.run == 0 || st.run == e.Run) && (st.job == "" || st.job == e.Job) &&
+		(st.kinds == nil || slices.Contains(st.kinds, e.Kind))
+}
+
+func (h *hub) drain(st *stream) []*message {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	batch := st.batch
+	if st.lost > 0 {
+		batch = append(batch, &message{event: tiered.Event{Kind: tiered.EventsLost, Time: time.Now(), Lost: st.lost}})
+	}
+	st.batch, st.lost = nil, 0
+	return batch
+}

@@ -1,0 +1,57 @@
+package admin
+
+import (
+	"context"
+
+	"github.com/tiered-go/tiered"
+	"github.com/tiered-go/tiered/internal/wire"
+)
+
+// recentRuns is how many runs the list of jobs shows of each.
+const recentRuns = 10
+
+func (a *api) jobRoutes() {
+	route(a, "GET /jobs", "list-jobs", "List the jobs and how they are doing", a.listJobs)
+	route(a, "GET /jobs/{name}", "get-job", "Show a job's plan", a.job)
+	route(a, "GET /jobs/{name}/grid", "get-grid", "Show a job's recent runs by task", a.grid)
+}
+
+func (a *api) listJobs(ctx context.Context, _ *struct{}) (*reply[wire.JobList], error) {
+	plans, err := a.s.Jobs(ctx)
+	if err != nil {
+		return nil, err
+	}
+	stats, err := a.s.Stats(ctx)
+	if err != nil {
+		return nil, err
+	}
+	queues := make(map[string]tiered.QueueStats, len(stats.Queues))
+	for _, q := range stats.Queues {
+		queues[q.Job] = q
+	}
+	jobs := make([]wire.JobSummary, len(plans))
+	for i, p := range plans {
+		runs, _, err := take(a.s.Runs(ctx, tiered.RunFilter{Job: p.Name}), recentRuns)
+		if err != nil {
+			return nil, err
+		}
+		recent := make([]wire.RecentRun, len(runs))
+		for i, r := range runs {
+			recent[i] = wire.RecentRun{ID: r.ID, State: r.State, Started: r.Started, Finished: r.Finished}
+		}
+		q := queues[p.Name]
+		jobs[i] = wire.JobSummary{
+			Name: p.Name, TaskCount: len(p.Tasks), Schedules: p.Schedules, Triggers: p.Triggers,
+			Waiting: q.Waiting, Running: q.Running, Failing: q.Failing, LastSuccess: q.LastSuccess, Recent: recent,
+		}
+	}
+	return ok(wire.JobList{Jobs: jobs})
+}
+
+func (a *api) job(ctx context.Context, in *namePath) (*reply[wire.Job], error) {
+	plan, err := a.s.Job(ctx, in.Name.text)
+	if err != nil {
+		return nil, err
+	}
+	return ok(wire.NewJob(plan))
+}

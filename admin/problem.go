@@ -1,0 +1,98 @@
+package admin
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/danielgtaylor/huma/v2"
+
+	"github.com/tiered-go/tiered/internal/wire"
+)
+
+// maxFaults bounds how many faults of one request are reported.
+const maxFaults = 20
+
+func problem(status int, detail string) *huma.ErrorModel {
+	return &huma.ErrorModel{Status: status, Title: http.StatusText(status), Detail: detail}
+}
+
+// writeProblem answers a request that reaches no operation.
+func writeProblem(w http.ResponseWriter, status int, detail string) {
+	w.Header().Set("Content-Type", "application/problem+json")
+	if status == http.StatusUnauthorized {
+		w.Header().Set("WWW-Authenticate", "Bearer")
+	}
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(problem(status, detail)) // fails only if the caller has gone
+}
+
+// problemFor words an operation's error, and logs it if the fault is on this side.
+func (a *api) problemFor(ctx context.Context, operation string, err error) error {
+	if p, ok := errors.AsType[*huma.ErrorModel](err); ok {
+		return p
+	}
+	typ, status := wire.Classify(err)
+	p := problem(status, strings.TrimPrefix(err.Error(), "tiered: "))
+	p.Type = typ
+	if field, ok := errors.AsType[wire.FieldError](err); ok {
+		p.Errors = []*huma.ErrorDetail{{Location: field.Location, Message: field.Message}}
+	}
+	if status == http.StatusInternalServerError && ctx.Err() == nil {
+		a.log.ErrorContext(ctx, "tiered admin: call failed", "operation", operation, "error", err)
+	}
+	return p
+}
+
+// rewordProblem makes a failed validation read well from its detail alone, and drops the values
+// that huma would send back: they may be a token, or megabytes long.
+func rewordProblem(_ huma.Context, _ string, body any) (any, error) {
+	p, ok := body.(*huma.ErrorModel)
+	if !ok {
+		return body, nil
+	}
+	out := wire.Problem{Type: p.Type, Title: p.Title, Status: p.Status, Detail: p.Detail}
+	var faults []string
+	for _, e := range p.Errors {
+		if e == nil {
+			continue
+		}
+		fault := wire.FieldError{Location: clip(e.Location), Message: clip(e.Message)}
+		if len(faults) < maxFaults && !slices.Contains(out.Errors, fault) {
+			out.Errors, faults = append(out.Errors, fault), append(faults, fault.Error())
+		}
+	}
+	if len(faults) > 0 {
+		out.Detail = strings.Join(faults, "; ")
+	}
+	switch p.Status {
+	case http.StatusUnsupportedMediaType:
+		out.Detail += `; send "Content-Type: application/json"`
+		fallthrough
+	case http.StatusBadRequest, http.StatusRequestEntityTooLarge, http.StatusUnprocessableEntity:
+		out.Type = wire.TypeInvalid
+	}
+	return out, nil
+}
+
+// checkQuery refuses a query of which huma would silently ignore a part.
+func checkQuery(api huma.API) func(huma.Context, func(huma.Context)) {
+	return func(ctx huma.Context, next func(huma.Context)) {
+		query, err := url.ParseQuery(ctx.URL().RawQuery)
+		for key, values := range query {
+			if len(values) > 1 {
+				err = fmt.Errorf("%.60q is given more than once", key)
+			}
+		}
+		if err != nil {
+			_ = huma.WriteErr(api, ctx, http.StatusUnprocessableEntity, "query: "+err.Error()) // as in writeProblem
+			return
+		}
+		next(ctx)
+	}
+}

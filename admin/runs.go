@@ -1,0 +1,202 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/tiered-go/tiered"
+	"github.com/tiered-go/tiered/internal/wire"
+)
+
+const (
+	maxWaits = 10_000
+	maxWait  = time.Minute
+)
+
+func (a *api) runRoutes() {
+	route(a, "GET /runs", "list-runs", "List runs, newest first", a.listRuns)
+	route(a, "POST /runs", "submit", "Queue a run", a.submit)
+	route(a, "GET /runs/{id}", "get-run", "Show a run and its tasks", a.run)
+	route(a, "GET /runs/{id}/wait", "wait", "Show a run, without tasks, when it ends or the timeout passes", a.wait)
+	route(a, "GET /runs/{id}/task", "get-task", "Show one task of a run", a.task)
+	route(a, "GET /runs/{id}/logs", "get-logs", "Show what a task logged last", a.logs)
+	route(a, "GET /runs/{id}/timeline", "get-timeline", "Draw a run in text", a.timeline)
+	route(a, "POST /runs/{id}/cancel", "cancel", "Cancel a run", a.cancel)
+	route(a, "POST /runs/{id}/rerun", "rerun", "Queue an ended run again", a.rerun)
+}
+
+type runPath struct {
+	ID tiered.RunID `path:"id" minimum:"1"`
+}
+
+type runQuery struct {
+	Job      string       `query:"job"`
+	Schedule string       `query:"schedule"`
+	Key      string       `query:"key"`
+	State    string       `query:"state" doc:"waiting, running, succeeded, failed or canceled."`
+	From     time.Time    `query:"from" doc:"The earliest logical time."`
+	To       time.Time    `query:"to" doc:"Only logical times before this."`
+	Parent   tiered.RunID `query:"parent" minimum:"0" doc:"Only runs that this one dispatched."`
+	Late     bool         `query:"late"`
+	Before   tiered.RunID `query:"before" minimum:"0" doc:"Only runs with a lower ID."`
+	Limit    int          `query:"limit" minimum:"1" maximum:"500" default:"50"`
+}
+
+func (a *api) listRuns(ctx context.Context, in *runQuery) (*reply[wire.RunPage], error) {
+	state, err := parseState(in.State)
+	if err != nil {
+		return nil, err
+	}
+	page, err := a.runPage(ctx, tiered.RunFilter{
+		Job: in.Job, Schedule: in.Schedule, Key: in.Key, State: state,
+		From: in.From, To: in.To, Parent: in.Parent, Late: in.Late, Before: in.Before,
+	}, in.Limit)
+	return &reply[wire.RunPage]{page}, err
+}
+
+func parseState(text string) (tiered.State, error) {
+	switch state := tiered.State(strings.ToLower(strings.TrimSpace(text))); state {
+	case "", tiered.Waiting, tiered.Running, tiered.Succeeded, tiered.Failed, tiered.Skipped, tiered.Canceled:
+		return state, nil
+	case "cancelled": //nolint:misspell // as the British write it
+		return tiered.Canceled, nil
+	}
+	return "", wire.FieldError{
+		Location: "query.state",
+		Message:  fmt.Sprintf("%.60q is not one of waiting, running, succeeded, failed and canceled", text),
+	}
+}
+
+// runPage lists runs without their long values, so that a page stays small.
+func (a *api) runPage(ctx context.Context, f tiered.RunFilter, limit int) (wire.RunPage, error) {
+	runs, more, err := take(a.s.Runs(ctx, f), limit)
+	page := wire.RunPage{Runs: runs}
+	for i := range runs {
+		r := &runs[i]
+		if r.Error = clip(r.Error); len(r.Params) > maxListed {
+			r.Params = nil
+		}
+		if more {
+			page.Next = r.ID
+		}
+	}
+	return page, err
+}
+
+func (a *api) submit(ctx context.Context, in *struct{ Body wire.Submission }) (*created[wire.Submitted], error) {
+	id, err := a.s.Submit(ctx, in.Body.Job, in.Body.Native()...)
+	return &created[wire.Submitted]{wire.Submitted{ID: id}}, a.changed(ctx, "submit", err, "job", clip(in.Body.Job), "run", id)
+}
+
+func (a *api) run(ctx context.Context, in *struct {
+	ID     tiered.RunID `path:"id" minimum:"1"`
+	Brief  bool         `query:"brief" doc:"Leave out results and stacks, and cut long errors. The answer may be up to three seconds old."`
+	Offset int          `query:"offset" minimum:"0" doc:"How many tasks to skip."`
+},
+) (*reply[wire.Run], error) {
+	status, err := a.s.Status(ctx, in.ID)
+	if err != nil {
+		return nil, err
+	}
+	run := wire.Run{RunStatus: status, Now: time.Now(), Critical: status.CriticalPath(), TaskCount: len(status.Tasks)}
+	run.Tasks = run.Tasks[min(in.Offset, len(run.Tasks)):]
+	run.Tasks = run.Tasks[:min(wire.MaxTasks, len(run.Tasks))]
+	if in.Brief {
+		for i := range run.Tasks {
+			t := &run.Tasks[i]
+			t.Result, t.Error, t.Failures = nil, clip(t.Error), slices.Clone(t.Failures)
+			for j, f := range t.Failures {
+				t.Failures[j].Stack, t.Failures[j].Error = "", clip(f.Error)
+			}
+		}
+	}
+	return ok(run)
+}
+
+func (a *api) wait(ctx context.Context, in *struct {
+	ID      tiered.RunID  `path:"id" minimum:"1"`
+	Timeout wire.Duration `query:"timeout" default:"20s" doc:"At most a minute."`
+},
+) (*reply[tiered.RunStatus], error) {
+	timeout, err := in.Timeout.Parse()
+	if err == nil && (timeout < 0 || timeout > maxWait) {
+		err = errors.New("must be between 0s and 1m")
+	}
+	if err != nil {
+		return nil, wire.FieldError{Location: "query.timeout", Message: err.Error()}
+	}
+	// Answer while the server still lets a response be written.
+	if server := serverOf(ctx); server != nil && server.WriteTimeout > 0 {
+		timeout = min(timeout, server.WriteTimeout/2)
+	}
+	waiting, release, err := a.hold(ctx, a.waits, timeout)
+	if err != nil {
+		return nil, err
+	}
+	waitErr := a.s.Wait(waiting, in.ID)
+	timedOut := waiting.Err() != nil
+	release()
+	// The status tells a run's own error from a wait that failed.
+	status, err := a.s.Status(ctx, in.ID)
+	if err == nil && !status.State.Ended() && !timedOut &&
+		(errors.Is(waitErr, tiered.ErrNotStarted) || errors.Is(waitErr, tiered.ErrShutdown)) {
+		err = waitErr
+	}
+	status.Tasks = nil
+	return &reply[tiered.RunStatus]{status}, err
+}
+
+func (a *api) task(ctx context.Context, in *struct {
+	ID   tiered.RunID `path:"id" minimum:"1"`
+	Name string       `query:"name" required:"true" doc:"A forked task is parent/child."`
+},
+) (*reply[tiered.TaskStatus], error) {
+	status, err := a.s.Status(ctx, in.ID)
+	if err != nil {
+		return nil, err
+	}
+	for _, t := range status.Tasks {
+		if t.Name == in.Name {
+			return ok(t)
+		}
+	}
+	return nil, fmt.Errorf("%w: run %d has no task %q", tiered.ErrNotFound, status.ID, clip(in.Name))
+}
+
+func (a *api) logs(ctx context.Context, in *struct {
+	ID   tiered.RunID `path:"id" minimum:"1"`
+	Task string       `query:"task" required:"true" doc:"A forked task is parent/child."`
+},
+) (*reply[wire.Logs], error) {
+	lines, err := a.s.Logs(ctx, in.ID, in.Task)
+	return &reply[wire.Logs]{wire.Logs{Lines: append([]tiered.LogLine{}, lines...)}}, err
+}
+
+func (a *api) timeline(ctx context.Context, in *runPath) (*reply[wire.Timeline], error) {
+	status, err := a.s.Status(ctx, in.ID)
+	if err != nil {
+		return nil, err
+	}
+	return ok(wire.Timeline{Timeline: status.Timeline()})
+}
+
+func (a *api) cancel(ctx context.Context, in *runPath) (*struct{}, error) {
+	return nil, a.changed(ctx, "cancel", a.s.Cancel(ctx, in.ID), "run", in.ID)
+}
+
+func (a *api) rerun(ctx context.Context, in *struct {
+	ID   tiered.RunID `path:"id" minimum:"1"`
+	Body *wire.Rerun
+},
+) (*struct{}, error) {
+	var tasks []string
+	if in.Body != nil {
+		tasks = in.Body.Tasks
+	}
+	err := a.s.Rerun(ctx, in.ID, tasks...)
+	return nil, a.changed(ctx, "rerun", err, "run", in.ID, "tasks", clip(strings.Join(tasks, ", ")))
+}

@@ -1,0 +1,172 @@
+package admin
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/tiered-go/tiered"
+	"github.com/tiered-go/tiered/internal/wire"
+)
+
+func (a *api) scheduleRoutes() {
+	route(a, "GET /schedules", "list-schedules", "List schedules by name", a.listSchedules)
+	route(a, "POST /schedules", "add-schedule", "Add a schedule, unless its name is taken", a.addSchedule)
+	route(a, "GET /schedules/{name}", "get-schedule", "Show a schedule", a.schedule)
+	route(a, "PUT /schedules/{name}", "set-schedule", "Add or replace a schedule; a pause stays", a.setSchedule)
+	route(a, "DELETE /schedules/{name}", "remove-schedule", "Remove a schedule", a.removeSchedule)
+	route(a, "POST /schedules/{name}/pause", "pause-schedule", "Pause a schedule", a.pauseSchedule)
+	route(a, "POST /schedules/{name}/resume", "resume-schedule", "Resume a schedule", a.resumeSchedule)
+	route(a, "POST /schedules/{name}/run", "run-schedule", "Queue a run now, with the schedule's parameters", a.runSchedule)
+	route(a, "POST /schedules/{name}/backfill", "backfill", "Queue a run for each slot in [from, to)", a.backfill)
+	route(a, "GET /preview", "preview", "Put a timing in words and list its next slots", a.preview)
+}
+
+type scheduleQuery struct {
+	Contains string `query:"q" doc:"Text in the name or the job, in any letter case."`
+	Prefix   string `query:"prefix"`
+	Job      string `query:"job"`
+	After    string `query:"after" doc:"Only names above this."`
+	Limit    int    `query:"limit" minimum:"1" maximum:"500" default:"50"`
+}
+
+func (a *api) listSchedules(ctx context.Context, in *scheduleQuery) (*reply[wire.SchedulePage], error) {
+	f := tiered.ScheduleFilter{Contains: in.Contains, Prefix: in.Prefix, Job: in.Job, After: in.After}
+	page, err := a.schedulePage(ctx, f, in.Limit)
+	return &reply[wire.SchedulePage]{page}, err
+}
+
+// schedulePage lists schedules without their long parameters, so that a page stays small.
+func (a *api) schedulePage(ctx context.Context, f tiered.ScheduleFilter, limit int) (wire.SchedulePage, error) {
+	found, more, err := take(a.s.FindSchedules(ctx, f), limit)
+	if err != nil {
+		return wire.SchedulePage{}, err
+	}
+	page := wire.SchedulePage{Schedules: make([]wire.ScheduleStatus, len(found))}
+	for i, status := range found {
+		sc, err := wire.NewScheduleStatus(status)
+		if err != nil {
+			return wire.SchedulePage{}, err
+		}
+		if len(sc.Params) > maxListed {
+			sc.Params, sc.ParamsOmitted = nil, true
+		}
+		page.Schedules[i] = sc
+	}
+	if more {
+		page.Next = found[len(found)-1].Name
+	}
+	return page, nil
+}
+
+func (a *api) schedule(ctx context.Context, in *namePath) (*reply[wire.ScheduleStatus], error) {
+	status, err := a.s.Schedule(ctx, in.Name.text)
+	if err != nil {
+		return nil, err
+	}
+	sc, err := wire.NewScheduleStatus(status)
+	return &reply[wire.ScheduleStatus]{sc}, err
+}
+
+// changedSchedule logs a change, and answers with the schedule as that left it.
+func (a *api) changedSchedule(ctx context.Context, action, name string, err error, more ...any) (*reply[wire.ScheduleStatus], error) {
+	if err := a.changed(ctx, action, err, append([]any{"schedule", clip(name)}, more...)...); err != nil {
+		return nil, err
+	}
+	return a.schedule(ctx, &namePath{pathName{name}})
+}
+
+func (a *api) saveSchedule(ctx context.Context, action string, in wire.Schedule, save func(context.Context, tiered.Schedule) error) (*reply[wire.ScheduleStatus], error) {
+	sc, err := in.Native()
+	if err != nil {
+		return nil, err
+	}
+	if sc.Name == "" {
+		return nil, wire.FieldError{Location: "body.name", Message: "a schedule needs a name"}
+	}
+	return a.changedSchedule(ctx, action, sc.Name, save(ctx, sc), "job", clip(sc.Job), "timing", clip(sc.Describe()))
+}
+
+func (a *api) addSchedule(ctx context.Context, in *struct{ Body wire.Schedule }) (*created[wire.ScheduleStatus], error) {
+	out, err := a.saveSchedule(ctx, "add-schedule", in.Body, a.s.AddSchedule)
+	return (*created[wire.ScheduleStatus])(out), err
+}
+
+// setSchedule takes a status as its body, so that a caller may send back what it got.
+func (a *api) setSchedule(ctx context.Context, in *struct {
+	Name pathName `path:"name"`
+	Body wire.ScheduleStatus
+},
+) (*reply[wire.ScheduleStatus], error) {
+	sc := in.Body.Schedule
+	if sc.Name != "" && sc.Name != in.Name.text {
+		return nil, wire.FieldError{
+			Location: "body.name",
+			Message:  fmt.Sprintf("%q differs from %q in the path; a schedule cannot be renamed", clip(sc.Name), clip(in.Name.text)),
+		}
+	}
+	if in.Body.ParamsOmitted && sc.Params == nil {
+		return nil, wire.FieldError{
+			Location: "body.paramsOmitted",
+			Message:  "this came from a list, which left out the parameters; get the schedule itself and change that",
+		}
+	}
+	sc.Name = in.Name.text
+	return a.saveSchedule(ctx, "set-schedule", sc, a.s.SetSchedule)
+}
+
+func (a *api) removeSchedule(ctx context.Context, in *namePath) (*struct{}, error) {
+	return nil, a.changed(ctx, "remove-schedule", a.s.RemoveSchedule(ctx, in.Name.text), "schedule", clip(in.Name.text))
+}
+
+func (a *api) pauseSchedule(ctx context.Context, in *namePath) (*reply[wire.ScheduleStatus], error) {
+	return a.changedSchedule(ctx, "pause-schedule", in.Name.text, a.s.PauseSchedule(ctx, in.Name.text))
+}
+
+func (a *api) resumeSchedule(ctx context.Context, in *namePath) (*reply[wire.ScheduleStatus], error) {
+	return a.changedSchedule(ctx, "resume-schedule", in.Name.text, a.s.ResumeSchedule(ctx, in.Name.text))
+}
+
+func (a *api) runSchedule(ctx context.Context, in *struct {
+	Name pathName `path:"name"`
+	Body *wire.RunOptions
+},
+) (*created[wire.Submitted], error) {
+	var opts []tiered.RunOption
+	if in.Body != nil {
+		opts = in.Body.Native()
+	}
+	id, err := a.s.RunSchedule(ctx, in.Name.text, opts...)
+	err = a.changed(ctx, "run-schedule", err, "schedule", clip(in.Name.text), "run", id)
+	return &created[wire.Submitted]{wire.Submitted{ID: id}}, err
+}
+
+func (a *api) backfill(ctx context.Context, in *struct {
+	Name pathName `path:"name"`
+	Body wire.Window
+},
+) (*created[wire.Backfilled], error) {
+	ids, err := a.s.Backfill(ctx, in.Name.text, in.Body.From, in.Body.To)
+	err = a.changed(ctx, "backfill", err, "schedule", clip(in.Name.text), "from", in.Body.From, "to", in.Body.To, "runs", len(ids))
+	return &created[wire.Backfilled]{wire.Backfilled{IDs: append([]tiered.RunID{}, ids...)}}, err
+}
+
+func (a *api) preview(_ context.Context, in *struct {
+	wire.Timing
+	After time.Time `query:"after" doc:"List slots after this; by default, now."`
+	Count int       `query:"count" minimum:"1" maximum:"1000" default:"5"`
+},
+) (*reply[wire.Preview], error) {
+	sc, err := in.Native("query")
+	if err != nil {
+		return nil, err
+	}
+	if in.After.IsZero() {
+		in.After = time.Now()
+	}
+	times, err := a.s.Preview(sc, in.After, in.Count)
+	if err != nil {
+		return nil, err
+	}
+	return ok(wire.Preview{Description: sc.Describe(), Times: append([]time.Time{}, times...)})
+}

@@ -1,0 +1,153 @@
+package client
+
+import (
+	"context"
+	"fmt"
+	"iter"
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/tiered-go/tiered"
+	"github.com/tiered-go/tiered/internal/wire"
+)
+
+// firstPage is small, since most callers stop early. Later pages are as large as may be.
+const firstPage = 50
+
+// RunOptions describes a new run. Each field does what the scheduler's option of that name does.
+type RunOptions struct {
+	Params    any       // see [tiered.WithParams]
+	Key       string    // see [tiered.WithUniqueKey]
+	Time      time.Time // see [tiered.WithTime]
+	NotBefore time.Time // see [tiered.NotBefore]
+	From, To  time.Time // see [tiered.WithWindow]
+}
+
+func (o RunOptions) wire() (wire.RunOptions, error) {
+	params, err := wire.EncodeParams(o.Params)
+	return wire.RunOptions{
+		Params: params, Key: o.Key, Time: o.Time, NotBefore: o.NotBefore, Window: wire.Window{From: o.From, To: o.To},
+	}, err
+}
+
+// Submit queues a run of a job.
+func (c *Client) Submit(ctx context.Context, job string, opts RunOptions) (tiered.RunID, error) {
+	o, err := opts.wire()
+	if err != nil {
+		return 0, err
+	}
+	run, err := call[wire.Submitted](ctx, c, http.MethodPost, "/runs", wire.Submission{Job: job, RunOptions: o})
+	return run.ID, err
+}
+
+func runPath(id tiered.RunID) string { return "/runs/" + strconv.FormatInt(int64(id), 10) }
+
+// RunError is what [Client.Wait] returns for a run that ended without success.
+type RunError struct {
+	Run tiered.RunStatus // without its tasks
+}
+
+func (e *RunError) Error() string {
+	text := fmt.Sprintf("tiered: run %d of job %q %s", e.Run.ID, e.Run.Job, e.Run.State)
+	if e.Run.State == tiered.Failed && e.Run.Error != "" {
+		text += ": " + e.Run.Error
+	}
+	return text
+}
+
+// Is makes a canceled run's error match [context.Canceled], as the scheduler's does.
+func (e *RunError) Is(target error) bool {
+	return target == context.Canceled && e.Run.State == tiered.Canceled
+}
+
+// Wait blocks until the run ends. It returns nil if the run succeeded and a [*RunError] if it
+// did not. Any other error says that the wait failed; the run goes on.
+func (c *Client) Wait(ctx context.Context, id tiered.RunID) error {
+	timeout := min(20*time.Second, c.timeout/2)
+	if c.http.Timeout > 0 {
+		timeout = min(timeout, c.http.Timeout/2)
+	}
+	for {
+		pace := time.After(min(timeout, time.Second)) // for a server that answers early
+		run, err := get[tiered.RunStatus](ctx, c, runPath(id)+"/wait", query{"timeout": timeout.String()})
+		switch {
+		case err != nil:
+			return err
+		case run.State == tiered.Succeeded:
+			return nil
+		case run.State.Ended():
+			return &RunError{run}
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-pace:
+		}
+	}
+}
+
+// Status returns a run with all of its tasks. Past 20,000 tasks that takes several requests,
+// so the tasks of an unfinished run may then be of different moments.
+func (c *Client) Status(ctx context.Context, id tiered.RunID) (tiered.RunStatus, error) {
+	run, err := get[wire.Run](ctx, c, runPath(id), nil)
+	for page := run; err == nil && len(page.Tasks) > 0 && len(run.Tasks) < page.TaskCount; {
+		page, err = get[wire.Run](ctx, c, runPath(id), query{"offset": number(len(run.Tasks))})
+		run.Tasks = append(run.Tasks, page.Tasks...)
+	}
+	if err != nil {
+		return tiered.RunStatus{}, err
+	}
+	return run.RunStatus, nil
+}
+
+// Task returns one task of a run. A forked task is named "parent/child".
+func (c *Client) Task(ctx context.Context, id tiered.RunID, task string) (tiered.TaskStatus, error) {
+	return get[tiered.TaskStatus](ctx, c, runPath(id)+"/task", query{"name": task})
+}
+
+// Logs returns the last lines that a task logged.
+func (c *Client) Logs(ctx context.Context, id tiered.RunID, task string) ([]tiered.LogLine, error) {
+	logs, err := get[wire.Logs](ctx, c, runPath(id)+"/logs", query{"task": task})
+	return logs.Lines, err
+}
+
+// Runs yields the matching runs, newest first, and fetches pages as the loop needs them. They
+// have no tasks and no parameters over 1 KiB, and their errors are cut at 1 KiB; [Client.Status]
+// has everything.
+func (c *Client) Runs(ctx context.Context, f tiered.RunFilter) iter.Seq2[tiered.RunStatus, error] {
+	return func(yield func(tiered.RunStatus, error) bool) {
+		q := query{
+			"job": f.Job, "schedule": f.Schedule, "key": f.Key, "state": string(f.State),
+			"from": instant(f.From), "to": instant(f.To), "parent": number(f.Parent),
+			"late": strconv.FormatBool(f.Late), "before": number(f.Before), "limit": number(firstPage),
+		}
+		for {
+			page, err := get[wire.RunPage](ctx, c, "/runs", q)
+			if err != nil {
+				yield(tiered.RunStatus{}, err)
+				return
+			}
+			for _, run := range page.Runs {
+				if !yield(run, nil) {
+					return
+				}
+			}
+			if page.Next == 0 {
+				return
+			}
+			q["before"], q["limit"] = number(page.Next), number(wire.MaxPage)
+		}
+	}
+}
+
+// Cancel cancels a run. One that has ended stays as it is.
+func (c *Client) Cancel(ctx context.Context, id tiered.RunID) error {
+	return c.do(ctx, http.MethodPost, runPath(id)+"/cancel", nil)
+}
+
+// Rerun queues an ended run again: the named tasks and all that wait for them, or with no
+// names all that did not succeed.
+func (c *Client) Rerun(ctx context.Context, id tiered.RunID, tasks ...string) error {
+	return c.do(ctx, http.MethodPost, runPath(id)+"/rerun", wire.Rerun{Tasks: tasks})
+}

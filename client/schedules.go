@@ -1,0 +1,134 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"net/http"
+	"time"
+
+	"github.com/tiered-go/tiered"
+	"github.com/tiered-go/tiered/internal/wire"
+)
+
+// AddSchedule adds a schedule, or returns [tiered.ErrExists].
+func (c *Client) AddSchedule(ctx context.Context, sc tiered.Schedule) error {
+	body, err := wire.NewSchedule(sc)
+	if err != nil {
+		return err
+	}
+	return c.do(ctx, http.MethodPost, "/schedules", body)
+}
+
+// SetSchedule adds or replaces a schedule. A pause stays.
+func (c *Client) SetSchedule(ctx context.Context, sc tiered.Schedule) error {
+	body, err := wire.NewSchedule(sc)
+	if err != nil {
+		return err
+	}
+	_, err = onSchedule[struct{}](ctx, c, http.MethodPut, sc.Name, "", body)
+	return err
+}
+
+// RemoveSchedule removes a schedule that is not declared in code.
+func (c *Client) RemoveSchedule(ctx context.Context, name string) error {
+	_, err := onSchedule[struct{}](ctx, c, http.MethodDelete, name, "", nil)
+	return err
+}
+
+// PauseSchedule stops a schedule from firing until it is resumed.
+func (c *Client) PauseSchedule(ctx context.Context, name string) error {
+	_, err := onSchedule[struct{}](ctx, c, http.MethodPost, name, "/pause", nil)
+	return err
+}
+
+// ResumeSchedule ends a pause.
+func (c *Client) ResumeSchedule(ctx context.Context, name string) error {
+	_, err := onSchedule[struct{}](ctx, c, http.MethodPost, name, "/resume", nil)
+	return err
+}
+
+// Schedule returns a schedule and its state. Its Params are a [encoding/json.RawMessage], or nil.
+func (c *Client) Schedule(ctx context.Context, name string) (tiered.ScheduleStatus, error) {
+	status, err := onSchedule[wire.ScheduleStatus](ctx, c, http.MethodGet, name, "", nil)
+	if err != nil {
+		return tiered.ScheduleStatus{}, err
+	}
+	return status.Native()
+}
+
+// RunSchedule queues a run now, with the schedule's parameters unless opts has others.
+func (c *Client) RunSchedule(ctx context.Context, name string, opts RunOptions) (tiered.RunID, error) {
+	body, err := opts.wire()
+	if err != nil {
+		return 0, err
+	}
+	run, err := onSchedule[wire.Submitted](ctx, c, http.MethodPost, name, "/run", body)
+	return run.ID, err
+}
+
+// Backfill queues a run for each slot in [from, to), whether or not it ran before.
+func (c *Client) Backfill(ctx context.Context, schedule string, from, to time.Time) ([]tiered.RunID, error) {
+	runs, err := onSchedule[wire.Backfilled](ctx, c, http.MethodPost, schedule, "/backfill", wire.Window{From: from, To: to})
+	return runs.IDs, err
+}
+
+func onSchedule[T any](ctx context.Context, c *Client, method, name, action string, body any) (answer T, err error) {
+	path, err := named("schedule", name)
+	if err != nil {
+		return answer, err
+	}
+	return call[T](ctx, c, method, path+action, body)
+}
+
+// Schedules yields the schedules whose names begin with prefix, by name.
+func (c *Client) Schedules(ctx context.Context, prefix string) iter.Seq2[tiered.ScheduleStatus, error] {
+	return c.FindSchedules(ctx, tiered.ScheduleFilter{Prefix: prefix})
+}
+
+// FindSchedules yields the matching schedules by name, and fetches pages as the loop needs
+// them. For the ones that fire soonest, use [Client.Overview].
+func (c *Client) FindSchedules(ctx context.Context, f tiered.ScheduleFilter) iter.Seq2[tiered.ScheduleStatus, error] {
+	return func(yield func(tiered.ScheduleStatus, error) bool) {
+		if f.Soonest {
+			yield(tiered.ScheduleStatus{}, fmt.Errorf("client: %w: the API lists schedules by name only; Overview has the soonest", tiered.ErrInvalid))
+			return
+		}
+		q := query{"prefix": f.Prefix, "q": f.Contains, "job": f.Job, "after": f.After, "limit": number(firstPage)}
+		for {
+			page, err := get[wire.SchedulePage](ctx, c, "/schedules", q)
+			if err != nil {
+				yield(tiered.ScheduleStatus{}, err)
+				return
+			}
+			for _, listed := range page.Schedules {
+				status, err := listed.Native()
+				// Without its parameters, a schedule that the caller changes and sets would lose them.
+				if listed.ParamsOmitted {
+					if status, err = c.Schedule(ctx, listed.Name); errors.Is(err, tiered.ErrNotFound) {
+						continue
+					}
+				}
+				if !yield(status, err) || err != nil {
+					return
+				}
+			}
+			if page.Next == "" {
+				return
+			}
+			q["after"], q["limit"] = page.Next, number(wire.MaxPage)
+		}
+	}
+}
+
+// Preview checks a schedule's timing and returns its next n slots after a time, as the server
+// works them out. A zero time means the server's now.
+func (c *Client) Preview(ctx context.Context, sc tiered.Schedule, after time.Time, n int) ([]time.Time, error) {
+	p, err := get[wire.Preview](ctx, c, "/preview", query{
+		"cron": sc.Cron, "every": string(wire.NewDuration(sc.Every)), "delay": string(wire.NewDuration(sc.Delay)),
+		"at": instant(sc.At), "initialDelay": string(wire.NewDuration(sc.InitialDelay)), "zone": sc.Zone,
+		"start": instant(sc.Start), "end": instant(sc.End), "after": instant(after), "count": fmt.Sprint(n),
+	})
+	return p.Times, err
+}

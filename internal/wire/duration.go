@@ -1,0 +1,75 @@
+package wire
+
+import (
+	"fmt"
+	"math"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// Duration is a length of time as text, such as "90s" or "1h30m"; empty is zero. It stays
+// text until a handler parses it, so that a fault can be reported with its field's name.
+type Duration string
+
+// NewDuration writes d without the zero units that [time.Duration.String] leaves at the end.
+func NewDuration(d time.Duration) Duration {
+	if d == 0 {
+		return ""
+	}
+	text := d.String()
+	if strings.HasSuffix(text, "m0s") {
+		text = strings.TrimSuffix(text, "0s")
+	}
+	if strings.HasSuffix(text, "h0m") {
+		text = strings.TrimSuffix(text, "0m")
+	}
+	return Duration(text)
+}
+
+var (
+	leadingDays = regexp.MustCompile(`^(\d+)d`)
+	splitNumber = regexp.MustCompile(`[\d.]\s+[\d.]`)
+)
+
+// Parse reads what [time.ParseDuration] does, in any letter case, with blanks around the
+// units and with leading days of 24 hours.
+func (d Duration) Parse() (time.Duration, error) {
+	const day = 24 * time.Hour
+	bad := fmt.Errorf(`%.60q is not a duration; write it like "90s", "1h30m" or "7d"`, string(d))
+	if splitNumber.MatchString(string(d)) {
+		return 0, bad
+	}
+	text := strings.ToLower(strings.Join(strings.Fields(string(d)), ""))
+	var days time.Duration
+	if m := leadingDays.FindStringSubmatch(text); m != nil {
+		n, err := strconv.ParseInt(m[1], 10, 64)
+		if err != nil || n > math.MaxInt64/int64(day) {
+			return 0, bad
+		}
+		days, text = time.Duration(n)*day, text[len(m[0]):]
+	}
+	if text == "" {
+		return days, nil
+	}
+	rest, err := time.ParseDuration(text)
+	if err != nil || days > 0 && days+rest < days {
+		return 0, bad
+	}
+	return days + rest, nil
+}
+
+// durations parses several fields and keeps the first fault.
+type durations struct {
+	place string
+	err   error
+}
+
+func (p *durations) parse(field string, d Duration) time.Duration {
+	v, err := d.Parse()
+	if err != nil && p.err == nil {
+		p.err = FieldError{Location: p.place + "." + field, Message: err.Error()}
+	}
+	return v
+}

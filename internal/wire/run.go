@@ -1,0 +1,89 @@
+package wire
+
+import (
+	"encoding/json"
+	"time"
+
+	"github.com/tiered-go/tiered"
+)
+
+// RunOptions is what a caller may say about a new run.
+type RunOptions struct {
+	Params    json.RawMessage `json:"params,omitzero" doc:"Any JSON value, up to 1 MiB."`
+	Key       string          `json:"key,omitzero" doc:"The same job and key again returns the first run's ID."`
+	Time      time.Time       `json:"time,omitzero" doc:"The logical time."`
+	NotBefore time.Time       `json:"notBefore,omitzero"`
+	Window    Window          `json:"window,omitzero"`
+}
+
+// Native returns the options as the scheduler takes them.
+func (o RunOptions) Native() []tiered.RunOption {
+	var opts []tiered.RunOption
+	if o.Params != nil {
+		opts = append(opts, tiered.WithParams(o.Params))
+	}
+	if o.Key != "" {
+		opts = append(opts, tiered.WithUniqueKey(o.Key))
+	}
+	if !o.Time.IsZero() {
+		opts = append(opts, tiered.WithTime(o.Time))
+	}
+	if !o.NotBefore.IsZero() {
+		opts = append(opts, tiered.NotBefore(o.NotBefore))
+	}
+	if o.Window != (Window{}) {
+		opts = append(opts, tiered.WithWindow(o.Window.From, o.Window.To))
+	}
+	return opts
+}
+
+// Window is the span [From, To).
+type Window struct {
+	From time.Time `json:"from"`
+	To   time.Time `json:"to"`
+}
+
+// Submission queues a run of a job.
+type Submission struct {
+	Job string `json:"job" minLength:"1"`
+	RunOptions
+}
+
+// Submitted names a new run.
+type Submitted struct {
+	ID tiered.RunID `json:"id"`
+}
+
+// Backfilled names the runs of a backfill, oldest slot first.
+type Backfilled struct {
+	IDs []tiered.RunID `json:"ids"`
+}
+
+// RunPage is one page of runs, newest first.
+type RunPage struct {
+	Runs []tiered.RunStatus `json:"runs"`
+	Next tiered.RunID       `json:"next,omitzero" doc:"Pass it as before for the next page. Absent on the last."`
+}
+
+// Run is one run with its tasks.
+type Run struct {
+	tiered.RunStatus
+	Now       time.Time `json:"now" doc:"The server's clock."`
+	Critical  []string  `json:"criticalPath,omitzero" doc:"The tasks that set the run's length, first to last."`
+	TaskCount int       `json:"taskCount" doc:"How many tasks the run has. One answer holds at most 20,000."`
+}
+
+// Timeline is a run drawn in text.
+type Timeline struct {
+	Timeline string `json:"timeline"`
+}
+
+// Logs is what one task logged last.
+type Logs struct {
+	Lines []tiered.LogLine `json:"lines"`
+}
+
+// Rerun picks the tasks to run again.
+type Rerun struct {
+	Tasks []string `json:"tasks,omitzero" doc:"These and all that wait for them. None means all that did not succeed."`
+}

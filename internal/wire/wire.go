@@ -1,0 +1,74 @@
+// Package wire defines the bodies of the HTTP API's requests and responses, once for
+// the server, its OpenAPI document and the client. Where a type of the root package
+// already reads well as JSON, the API sends it as it is.
+package wire
+
+import (
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/tiered-go/tiered"
+)
+
+// Root is where the API lives below the handler's prefix.
+const Root = "/api/v1"
+
+// Limits that the server enforces and the client pages by.
+const (
+	MaxPage  = 500    // runs or schedules in one answer
+	MaxTasks = 20_000 // tasks of a run in one answer
+)
+
+// EscapeName writes a name as one segment of a path. Browsers and proxies resolve "."
+// and "..", escaped or not, so a name made of dots alone gains two more.
+func EscapeName(name string) string {
+	if onlyDots(name) {
+		return name + ".."
+	}
+	return url.PathEscape(name)
+}
+
+// UnescapeName undoes [EscapeName].
+func UnescapeName(segment string) (string, error) {
+	name, err := url.PathUnescape(segment)
+	if len(name) > 2 && onlyDots(name) {
+		name = name[2:]
+	}
+	return name, err
+}
+
+func onlyDots(name string) bool { return name != "" && strings.Trim(name, ".") == "" }
+
+// Session says who is asking.
+type Session struct {
+	SignedIn    bool   `json:"signedIn"`
+	Name        string `json:"name,omitzero"`
+	ReadOnly    bool   `json:"readOnly"`
+	TokenSignIn bool   `json:"tokenSignIn" doc:"Whether the server accepts a token."`
+	Cookie      bool   `json:"cookie" doc:"Whether the session rests on a cookie, which signing out ends."`
+}
+
+// SignIn trades a token for a cookie.
+type SignIn struct {
+	Token string `json:"token" maxLength:"4096"`
+}
+
+// Health is the answer of a scheduler that works.
+type Health struct {
+	Healthy bool `json:"healthy"`
+}
+
+// Overview answers "is anything wrong?". Each list holds the first few; Stats has the counts.
+type Overview struct {
+	Now      time.Time          `json:"now"`
+	Healthy  bool               `json:"healthy"`
+	Problem  string             `json:"problem,omitzero" doc:"Why the scheduler is not healthy."`
+	Stats    tiered.Stats       `json:"stats"`
+	Failing  []tiered.RunStatus `json:"failing" doc:"The newest failure of each job that has not succeeded since."`
+	Failed   []tiered.RunStatus `json:"failed" doc:"Recent failures."`
+	Late     []tiered.RunStatus `json:"late" doc:"Unfinished runs past their job's lateAfter."`
+	Running  []tiered.RunStatus `json:"running"`
+	Waiting  []tiered.RunStatus `json:"waiting"`
+	Upcoming []ScheduleStatus   `json:"upcoming" doc:"The schedules that fire next, soonest first."`
+}
