@@ -1,0 +1,126 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tiered-go/tiered"
+	"github.com/tiered-go/tiered/client"
+	"github.com/tiered-go/tiered/internal/wire"
+)
+
+// marks stand for states where there is room for one character.
+var marks = map[tiered.State]string{
+	tiered.Succeeded: ".", tiered.Failed: "F", tiered.Skipped: "s", tiered.Canceled: "c", tiered.Running: "R", tiered.Waiting: "w",
+}
+
+const marksLegend = "oldest first: . succeeded  F failed  s skipped  c canceled  R running  w waiting"
+
+func (a *app) jobsCommands() *cobra.Command {
+	return group("jobs", "List jobs and show their plans", a.listJobs(), a.showJob(), a.showGrid())
+}
+
+func (a *app) listJobs() *cobra.Command {
+	return a.remote("list", "List the jobs and how they are doing", func(ctx context.Context, c *client.Client, _ []string) error {
+		return list(a, each(c.Jobs(ctx)), 0, "jobs", func(p *page, jobs []client.JobSummary) {
+			table(p, jobs, "JOB TASKS RUNNING WAITING RECENT LAST-SUCCESS NOTE", func(j client.JobSummary) []string {
+				var recent string
+				for _, run := range j.Recent {
+					recent = marks[run.State] + recent
+				}
+				return []string{
+					j.Name, fmt.Sprint(j.TaskCount), fmt.Sprint(j.Running), fmt.Sprint(j.Waiting), recent,
+					when(j.LastSuccess), only(j.Failing, "failing"),
+				}
+			})
+			p.heading("Recent runs, " + marksLegend)
+		})
+	})
+}
+
+func (a *app) showJob() *cobra.Command {
+	var mermaid bool
+	cmd := a.remote("show JOB", "Show a job's plan", func(ctx context.Context, c *client.Client, args []string) error {
+		plan, err := c.Job(ctx, args[0])
+		if err != nil {
+			return err
+		}
+		job := wire.NewJob(plan)
+		return a.show(job, func(p *page) {
+			if mermaid {
+				p.WriteString(block(job.Mermaid, "") + "\n")
+			} else {
+				describeJob(p, job)
+			}
+		})
+	})
+	cmd.Flags().BoolVar(&mermaid, "mermaid", false, "print the plan as a Mermaid flowchart")
+	cmd.ValidArgsFunction = first(a.complete(jobNames))
+	return cmd
+}
+
+func describeJob(p *page, job wire.Job) {
+	var triggers []string
+	for _, t := range job.Triggers {
+		triggers = append(triggers, fmt.Sprintf("%s of %s", t.On, cmp.Or(t.Source, "any other job")))
+	}
+	p.fields(
+		"job", job.Name, "schedules", join(job.Schedules...), "triggers", join(triggers...),
+		"on error", job.OnError.String(), "on crash", job.OnCrash.String(),
+		"runs at once", cmp.Or(only(job.MaxConcurrent > 0, count(job.MaxConcurrent)), "unlimited"),
+		"timeout", string(job.Timeout), "late after", string(job.LateAfter),
+	)
+	p.WriteString("\n")
+	table(p, job.Tasks, "TIER GROUP TASK USUAL SETTINGS", func(t wire.Task) []string {
+		usual, _ := t.Usual.Parse() // NewJob wrote it
+		return []string{fmt.Sprint(t.Tier), t.Group, t.Name, span(usual), join(
+			only(len(t.After) > 0, "after "+strings.Join(t.After, " and ")), only(t.AfterAll, "after all"),
+			only(t.Optional, "optional"), only(t.Always, "always"), only(t.Repair, "repair"),
+			only(t.Retry.Attempts > 1, count(t.Retry.Attempts)+" attempts"),
+			only(t.Timeout != "", "timeout "+string(t.Timeout)), only(t.Pool != "", "pool "+t.Pool),
+		)}
+	})
+}
+
+func (a *app) showGrid() *cobra.Command {
+	var limit int
+	cmd := a.remote("grid JOB", "Show a job's recent runs by task", func(ctx context.Context, c *client.Client, args []string) error {
+		grid, err := c.Grid(ctx, args[0], limit)
+		if err != nil {
+			return err
+		}
+		return a.show(grid, func(p *page) {
+			if len(grid.Runs) == 0 {
+				p.line("no runs yet")
+				return
+			}
+			rows := [][]string{{"(run)", ""}}
+			for _, t := range grid.Tasks {
+				rows = append(rows, []string{t.Name, ""})
+			}
+			for _, run := range slices.Backward(grid.Runs) {
+				rows[0][1] += marks[run.State]
+				for i, cell := range run.Cells[:min(len(run.Cells), len(grid.Tasks))] {
+					mark := " "
+					if cell != nil {
+						mark = marks[cell.State]
+					}
+					rows[i+1][1] += mark
+				}
+			}
+			p.columns(rows)
+			if grid.MoreTasks > 0 {
+				p.line("and %d more tasks", grid.MoreTasks)
+			}
+			p.heading(fmt.Sprintf("Runs %d to %d, %s", grid.Runs[len(grid.Runs)-1].ID, grid.Runs[0].ID, marksLegend))
+		})
+	})
+	cmd.Flags().IntVarP(&limit, "limit", "n", 25, "how many runs, at most 100")
+	cmd.ValidArgsFunction = first(a.complete(jobNames))
+	return cmd
+}

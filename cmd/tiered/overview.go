@@ -1,0 +1,154 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tiered-go/tiered"
+	"github.com/tiered-go/tiered/client"
+	"github.com/tiered-go/tiered/internal/wire"
+)
+
+func (a *app) overviewCommand() *cobra.Command {
+	cmd := a.remote("overview", "Show what fails, is late, runs and comes next", func(ctx context.Context, c *client.Client, _ []string) error {
+		o, err := c.Overview(ctx)
+		if err != nil {
+			return err
+		}
+		return a.show(o, func(p *page) {
+			var failing, running, waiting int
+			for _, q := range o.Stats.Queues {
+				if running, waiting = running+q.Running, waiting+q.Waiting; q.Failing {
+					failing++
+				}
+			}
+			p.fields("scheduler", cmp.Or(o.Problem, "healthy"), "failing jobs", fmt.Sprint(failing),
+				"runs", fmt.Sprintf("%d running, %d waiting", running, waiting))
+			for _, part := range []struct {
+				title string
+				runs  []tiered.RunStatus
+			}{{"Failing", o.Failing}, {"Late", o.Late}, {"Running", o.Running}} {
+				if len(part.runs) > 0 {
+					p.heading(part.title)
+					runTable(p, part.runs)
+				}
+			}
+			if len(o.Upcoming) > 0 {
+				p.heading("Next")
+				scheduleTable(p, o.Upcoming[:min(len(o.Upcoming), 5)])
+			}
+		})
+	})
+	cmd.Aliases = []string{"status"}
+	return cmd
+}
+
+func (a *app) statsCommand() *cobra.Command {
+	return a.remote("stats", "Show workers, pools, queues and nodes", func(ctx context.Context, c *client.Client, _ []string) error {
+		s, err := c.Stats(ctx)
+		if err != nil {
+			return err
+		}
+		return a.show(s, func(p *page) {
+			p.fields("store", s.Store, "started", fmt.Sprint(s.Started),
+				"workers", fmt.Sprintf("%d of %d busy, %d tasks ready", s.Busy, s.Workers, s.Ready))
+			if len(s.Pools) > 0 {
+				p.heading("Pools")
+				table(p, s.Pools, "POOL BUSY WAITING LIMIT RATE", func(l tiered.PoolStats) []string {
+					return []string{l.Name, fmt.Sprint(l.Busy), fmt.Sprint(l.Waiting), count(l.Limit), only(l.Rate > 0, fmt.Sprintf("%g/s", l.Rate))}
+				})
+			}
+			if len(s.Queues) > 0 {
+				p.heading("Queues")
+				table(p, s.Queues, "JOB RUNNING WAITING OLDEST", func(q tiered.QueueStats) []string {
+					return []string{q.Job, fmt.Sprint(q.Running), fmt.Sprint(q.Waiting), when(q.Oldest)}
+				})
+			}
+			if len(s.Nodes) > 0 {
+				p.heading("Nodes")
+				table(p, s.Nodes, "NODE RUNS WORKERS JOBS SEEN NOTE", func(n tiered.NodeStats) []string {
+					return []string{
+						n.Name, fmt.Sprint(n.Runs), fmt.Sprint(n.Workers), fmt.Sprint(len(n.Jobs)), when(n.Seen),
+						join(only(n.Self, "answered this"), only(!n.Started, "not started")),
+					}
+				})
+			}
+		})
+	})
+}
+
+func (a *app) healthCommand() *cobra.Command {
+	return a.remote("health", "Exit with 0 if the scheduler is started and its store works", func(ctx context.Context, c *client.Client, _ []string) error {
+		err := c.Health(ctx)
+		if refusal, ok := errors.AsType[*client.Error](err); ok && refusal.Status == http.StatusServiceUnavailable {
+			return exitWith{err, exitFailed}
+		} else if err != nil {
+			return err
+		}
+		return a.show(wire.Health{Healthy: true}, func(p *page) { p.line("healthy") })
+	})
+}
+
+func (a *app) whoamiCommand() *cobra.Command {
+	return a.remote("whoami", "Show what access the token gives", func(ctx context.Context, c *client.Client, _ []string) error {
+		s, err := c.Session(ctx)
+		if err != nil {
+			return err
+		}
+		if !s.SignedIn {
+			return &client.Error{Status: http.StatusUnauthorized, Detail: "the server does not know you"}
+		}
+		return a.show(s, func(p *page) { p.fields("name", s.Name, "access", cmp.Or(only(s.ReadOnly, "read-only"), "full")) })
+	})
+}
+
+func (a *app) eventsCommand() *cobra.Command {
+	var (
+		job, run string
+		kinds    []string
+	)
+	cmd := a.remote("events", "Follow the events of the node that answers", func(ctx context.Context, c *client.Client, _ []string) (err error) {
+		f := client.EventFilter{Job: job}
+		if run != "" {
+			if f.Run, err = parseRunID(run); err != nil {
+				return err
+			}
+		}
+		for _, kind := range kinds {
+			f.Kinds = append(f.Kinds, tiered.EventKind(kind))
+		}
+		for e, err := range c.Events(ctx, f) {
+			if err == nil {
+				err = a.show(e, func(p *page) {
+					p.line("%s  %-16s  %s", e.Time.Local().Format(time.TimeOnly+".000"), e.Kind, describeEvent(e))
+				})
+			}
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	a.jobFlag(cmd, &job, "only this `job`'s")
+	cmd.Flags().StringVar(&run, "run", "", "only those of the run with this `ID`")
+	cmd.Flags().StringSliceVar(&kinds, "kinds", nil, "only these `kinds`, such as run.ended,task.ended")
+	return cmd
+}
+
+func describeEvent(e tiered.Event) string {
+	return join(
+		only(e.Run != 0, "run "+count(e.Run)), only(e.Job != "", "job "+e.Job), only(e.Task != "", "task "+e.Task),
+		only(e.Schedule != "", "schedule "+e.Schedule), string(e.State), only(e.Attempt > 1, "attempt "+count(e.Attempt)),
+		progress(e.Done, e.Total), only(e.Lost > 0, count(e.Lost)+" lost"), cut(e.Error),
+	)
+}
+
+func progress(done, total int64) string {
+	return only(total > 0, fmt.Sprintf("%d of %d", done, total))
+}

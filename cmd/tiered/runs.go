@@ -1,0 +1,216 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tiered-go/tiered"
+	"github.com/tiered-go/tiered/client"
+	"github.com/tiered-go/tiered/internal/wire"
+)
+
+const waitUsage = "show progress until the run ends, and exit as it did"
+
+func (a *app) runCommand() *cobra.Command {
+	cmd := a.submitCommand("run JOB", "Queue a run of a job, and print its ID", (*client.Client).Submit)
+	cmd.Example = `  tiered run warehouse --wait
+  tiered run report --params '{"customer": 7}' --key report-7`
+	cmd.ValidArgsFunction = first(a.complete(jobNames))
+	return cmd
+}
+
+// submitCommand returns a command that queues one run, of a job or of a schedule.
+func (a *app) submitCommand(use, short string, submit func(*client.Client, context.Context, string, client.RunOptions) (tiered.RunID, error)) *cobra.Command {
+	var (
+		params, key, logical, notBefore, from, to string
+		wait                                      bool
+	)
+	cmd := a.remote(use, short, func(ctx context.Context, c *client.Client, args []string) error {
+		m := moments{zone: time.Local}
+		value, err := a.params(params)
+		opts := client.RunOptions{
+			Params: value, Key: key, Time: m.parse("time", logical), NotBefore: m.parse("not-before", notBefore),
+			From: m.parse("from", from), To: m.parse("to", to),
+		}
+		if err := errors.Join(err, m.err); err != nil {
+			return err
+		}
+		id, err := submit(c, ctx, args[0], opts)
+		switch {
+		case err != nil:
+			return err
+		case wait:
+			a.note("run %d is queued", id)
+			return a.watch(ctx, c, id)
+		}
+		return a.show(wire.Submitted{ID: id}, func(p *page) { p.line("%d", id) })
+	})
+	flags := cmd.Flags()
+	flags.StringVarP(&params, "params", "p", "", paramsUsage)
+	flags.StringVar(&key, "key", "", "a unique `key`: the same job and key again gives the first run")
+	flags.StringVar(&logical, "time", "", "the run's logical `time`")
+	flags.StringVar(&notBefore, "not-before", "", "start no earlier than this `time`")
+	flags.StringVar(&from, "from", "", "the `time` at which the run's window begins")
+	flags.StringVar(&to, "to", "", "the `time` at which the run's window ends")
+	flags.BoolVarP(&wait, "wait", "w", false, waitUsage)
+	cmd.MarkFlagsRequiredTogether("from", "to")
+	return cmd
+}
+
+func (a *app) runsCommands() *cobra.Command {
+	var wait bool
+	rerun := a.onRun("rerun ID [TASK...]", "Run the named tasks again, and all that wait for them; by default, all that did not succeed",
+		func(ctx context.Context, c *client.Client, id tiered.RunID, tasks []string) error {
+			if err := c.Rerun(ctx, id, tasks...); err != nil {
+				return err
+			}
+			if a.note("run %d is queued again", id); wait {
+				return a.watch(ctx, c, id)
+			}
+			return nil
+		})
+	rerun.Flags().BoolVarP(&wait, "wait", "w", false, waitUsage)
+	return group("runs", "List, show, cancel and rerun runs",
+		a.listRuns(), rerun,
+		a.onRun("show ID [TASK]", "Show a run's timeline, or one task with its result, errors and stacks", a.showRun),
+		a.onRun("logs ID TASK", "Show what a task logged last", a.showLogs),
+		a.onRun("cancel ID", "Cancel a run", a.cancelRun),
+		a.onRun("wait ID", "Show progress until a run ends, and exit as it did",
+			func(ctx context.Context, c *client.Client, id tiered.RunID, _ []string) error {
+				return a.watch(ctx, c, id)
+			}),
+	)
+}
+
+// onRun returns a command whose first argument is a run's ID, and whose others are tasks.
+func (a *app) onRun(use, short string, run func(ctx context.Context, c *client.Client, id tiered.RunID, tasks []string) error) *cobra.Command {
+	cmd := a.remote(use, short, func(ctx context.Context, c *client.Client, args []string) error {
+		id, err := parseRunID(args[0])
+		if err != nil {
+			return err
+		}
+		return run(ctx, c, id, args[1:])
+	})
+	cmd.ValidArgsFunction = a.complete(runsThenTasks)
+	return cmd
+}
+
+func (a *app) listRuns() *cobra.Command {
+	var (
+		f               tiered.RunFilter
+		state, from, to string
+		limit           int
+	)
+	cmd := a.remote("list", "List runs, newest first", func(ctx context.Context, c *client.Client, _ []string) error {
+		m := moments{zone: time.Local}
+		if f.State, f.From, f.To = tiered.State(state), m.parse("from", from), m.parse("to", to); m.err != nil {
+			return m.err
+		}
+		return list(a, c.Runs(ctx, f), limit, "runs", runTable)
+	})
+	cmd.Example = "  tiered runs list --job warehouse --state failed --from -7d"
+	a.jobFlag(cmd, &f.Job, "only this `job`'s")
+	flags := cmd.Flags()
+	flags.StringVar(&f.Schedule, "schedule", "", "only this `schedule`'s")
+	flags.StringVar(&f.Key, "key", "", "only with this unique `key`")
+	flags.StringVar(&state, "state", "", "only in this `state`: waiting, running, succeeded, failed or canceled")
+	flags.StringVar(&from, "from", "", "only with this logical `time` or a later one")
+	flags.StringVar(&to, "to", "", "only with a logical `time` before this")
+	flags.BoolVar(&f.Late, "late", false, "only late ones")
+	flags.Int64Var((*int64)(&f.Parent), "parent", 0, "only those that the run with this `ID` dispatched")
+	flags.Int64Var((*int64)(&f.Before), "before", 0, "only those with a lower `ID`")
+	flags.IntVarP(&limit, "limit", "n", 20, "list at most this many; 0 for all")
+	completeFlag(cmd, "schedule", a.complete(scheduleNames))
+	completeFlag(cmd, "state", oneOf("waiting", "running", "succeeded", "failed", "canceled"))
+	return cmd
+}
+
+func runTable(p *page, runs []tiered.RunStatus) {
+	table(p, runs, "ID JOB STATE TIME TOOK NOTE", func(r tiered.RunStatus) []string {
+		return []string{
+			count(r.ID), r.Job, string(r.State), when(r.Time), took(r.Started, r.Finished),
+			join(only(r.Late, "late"), only(r.Backfill, "backfill"), cut(cmp.Or(r.Error, r.Reason))),
+		}
+	})
+}
+
+func (a *app) showRun(ctx context.Context, c *client.Client, id tiered.RunID, tasks []string) error {
+	if len(tasks) > 0 {
+		return a.showTask(ctx, c, id, tasks[0])
+	}
+	r, err := c.Status(ctx, id)
+	if err != nil {
+		return err
+	}
+	return a.show(r, func(p *page) {
+		p.WriteString(r.Timeline() + "\n")
+		p.fields(
+			"schedule", r.Schedule, "key", r.Key, "time", when(r.Time), "started", when(r.Started), "finished", when(r.Finished),
+			"node", r.Node, "dispatched by", only(r.Parent != 0, fmt.Sprintf("run %d, task %s", r.Parent, r.ParentTask)),
+			"triggered by", only(r.Cause != 0, fmt.Sprintf("%s of run %d", r.Outcome, r.Cause)),
+			"late", only(r.Late, "yes"), "slots missed", count(r.Missed), "crashes", count(r.Crashes), "params", cut(string(r.Params)),
+		)
+		if r.Error != "" {
+			p.line("error:")
+			p.quote(r.Error)
+		}
+	})
+}
+
+func (a *app) showTask(ctx context.Context, c *client.Client, id tiered.RunID, name string) error {
+	t, err := c.Task(ctx, id, name)
+	if err != nil {
+		return err
+	}
+	return a.show(t, func(p *page) {
+		p.fields(
+			"task", t.Name, "tier", fmt.Sprint(t.Tier), "group", t.Group, "state", string(t.State), "reason", t.Reason,
+			"attempts", count(t.Attempts), "started", when(t.Started), "took", took(t.Started, t.Finished),
+			"next attempt", when(t.RetryAt), "progress", progress(t.Done, t.Total),
+			"dispatched", only(len(t.Runs) > 0, cut(fmt.Sprint(t.Runs))), "result", string(t.Result),
+		)
+		if t.Error != "" {
+			p.line("error:")
+			p.quote(t.Error)
+		}
+		for _, f := range t.Failures {
+			p.heading(join(fmt.Sprintf("Attempt %d", f.Attempt), when(f.Started), took(f.Started, f.Finished)))
+			p.quote(f.Error)
+			p.quote(f.Stack)
+		}
+	})
+}
+
+func (a *app) showLogs(ctx context.Context, c *client.Client, id tiered.RunID, tasks []string) error {
+	return list(a, each(c.Logs(ctx, id, tasks[0])), 0, "log lines", func(p *page, lines []tiered.LogLine) {
+		for _, l := range lines {
+			fmt.Fprintf(p, "%s  #%d  %-5s  %s\n", when(l.Time), l.Attempt, l.Level, block(l.Text, "    "))
+		}
+	})
+}
+
+func (a *app) cancelRun(ctx context.Context, c *client.Client, id tiered.RunID, _ []string) error {
+	if err := c.Cancel(ctx, id); err != nil {
+		return err
+	}
+	r, err := c.Status(ctx, id)
+	if err != nil {
+		return err
+	}
+	r.Tasks = nil
+	return a.show(r, func(p *page) {
+		switch {
+		case r.State == tiered.Canceled:
+			p.line("run %d is canceled", id)
+		case r.State.Ended():
+			p.line("run %d had %s already", id, r.State)
+		default:
+			p.line("run %d will end once its running tasks return", id)
+		}
+	})
+}

@@ -1,0 +1,67 @@
+// Command customer is a client of the scheduling service. It sets up one customer's
+// schedules, asks for a first report at once, and waits for it.
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"log"
+	"os"
+	"time"
+
+	"github.com/tiered-go/tiered"
+	"github.com/tiered-go/tiered/client"
+)
+
+func main() {
+	addr := flag.String("addr", "localhost:8080", "the service's address")
+	name := flag.String("name", "acme", "the customer")
+	flag.Parse()
+	c, err := client.New(*addr, client.Config{Token: os.Getenv("TIERED_TOKEN")})
+	if err == nil {
+		err = welcome(context.Background(), c, *name)
+	}
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+func welcome(ctx context.Context, c *client.Client, customer string) error {
+	// SetSchedule replaces, so this is safe to call again. The prefix finds a customer's schedules later.
+	prefix := customer + "/"
+	for _, sc := range []tiered.Schedule{
+		{
+			Name: prefix + "weekly", Job: "report", Cron: "0 9 * * MON", Zone: "Asia/Shanghai",
+			Params: map[string]string{"customer": customer},
+		},
+		{
+			Name: prefix + "trial", Job: "remind", At: time.Now().AddDate(0, 0, 14),
+			Params: map[string]string{"customer": customer, "text": "your trial ends today"},
+		},
+	} {
+		if err := c.SetSchedule(ctx, sc); err != nil {
+			return err
+		}
+	}
+	for sc, err := range c.Schedules(ctx, prefix) {
+		if err != nil {
+			return err
+		}
+		fmt.Printf("%s runs %s next at %s\n", sc.Name, sc.Job, sc.Next.Format(time.RFC3339))
+	}
+
+	id, err := c.RunSchedule(ctx, prefix+"weekly", client.RunOptions{Key: prefix + "first"})
+	if err != nil {
+		return err
+	}
+	if err := c.Wait(ctx, id); err != nil {
+		return err
+	}
+	task, err := c.Task(ctx, id, "count")
+	if err != nil {
+		return err
+	}
+	fmt.Printf("run %d reported %s\n", id, task.Result)
+	return nil
+}

@@ -1,0 +1,142 @@
+// Command service is a scheduling service. It owns the code of two jobs and no schedules:
+// other services add those over HTTP, by job name and with parameters of their own.
+//
+//	export TIERED_TOKEN=$(openssl rand -hex 16)
+//	go run ./examples/service &
+//	go run ./examples/service/customer -name acme
+//
+// Schedules and runs are kept in a SQLite file, so they outlast a restart.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"log"
+	"net"
+	"net/http"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tiered-go/tiered"
+	"github.com/tiered-go/tiered/admin"
+	"github.com/tiered-go/tiered/sqlite"
+)
+
+func main() {
+	addr := flag.String("addr", "localhost:8080", "where to listen")
+	db := flag.String("db", "service.db", "the SQLite file")
+	flag.Parse()
+	listener, err := net.Listen("tcp", *addr)
+	if err != nil {
+		log.Fatal(err)
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err = serve(ctx, listener, *db, os.Getenv("TIERED_TOKEN"))
+	stop()
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+func serve(ctx context.Context, listener net.Listener, db, token string) error {
+	if token == "" {
+		return errors.New("set TIERED_TOKEN to a long random text; clients need the same one")
+	}
+	store, err := sqlite.Open(ctx, db)
+	if err != nil {
+		return err
+	}
+	defer store.Close()
+	s, err := tiered.New(tiered.Config{Store: store})
+	if err != nil {
+		return err
+	}
+	err = s.Register(
+		tiered.Job{Name: "remind", Run: remind},
+		tiered.Job{Name: "report", Tasks: []tiered.Task{
+			{Name: "count", Tier: 1, Run: count},
+			{Name: "send", Tier: 2, Run: send, Retry: tiered.Retry{Attempts: 3}},
+		}},
+	)
+	if err != nil {
+		return err
+	}
+	handler, err := admin.New(s, admin.Config{Token: token})
+	if err != nil {
+		return err
+	}
+	server := &http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second}
+	log.Printf("the dashboard and the API are at http://%s/", listener.Addr())
+
+	g, ctx := errgroup.WithContext(ctx)
+	g.Go(func() error {
+		err := s.Serve(ctx)
+		stopping, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+		defer cancel()
+		return errors.Join(err, server.Shutdown(stopping))
+	})
+	g.Go(func() error {
+		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+			return err
+		}
+		return nil
+	})
+	return g.Wait()
+}
+
+// order is what a client puts in a schedule's parameters.
+type order struct {
+	Customer string `json:"customer"`
+	Text     string `json:"text"`
+}
+
+// readOrder checks what a client sent. No retry would mend a fault in it.
+func readOrder(ctx context.Context) (order, error) {
+	o, err := tiered.Params[order](ctx)
+	if err == nil && o.Customer == "" {
+		err = errors.New(`the parameters need a "customer"`)
+	}
+	return o, tiered.Permanent(err)
+}
+
+func remind(ctx context.Context) error {
+	o, err := readOrder(ctx)
+	if err != nil {
+		return err
+	}
+	tiered.Logger(ctx).Info("reminder", "customer", o.Customer, "text", o.Text)
+	return nil
+}
+
+// count stands in for a query. Each schedule has a window of its own, so every customer's
+// report covers the time since that customer's last.
+func count(ctx context.Context) error {
+	o, err := readOrder(ctx)
+	if err != nil {
+		return err
+	}
+	from, to, err := tiered.Window(ctx)
+	if err != nil {
+		return err
+	}
+	since := "the beginning"
+	if !from.IsZero() {
+		since = from.Format(time.DateTime)
+	}
+	return tiered.SetResult(ctx, fmt.Sprintf("orders of %s from %s until %s", o.Customer, since, to.Format(time.DateTime)))
+}
+
+func send(ctx context.Context) error {
+	report, err := tiered.Result[string](ctx, "count")
+	if err != nil {
+		return err
+	}
+	tiered.Logger(ctx).Info("sent", "report", report)
+	return nil
+}
