@@ -166,8 +166,9 @@ func TestRunOnANodeThatIsNotStartedIsTakenOver(t *testing.T) {
 	eventually(t, "both have run elsewhere", func() bool { return len(runs(t, heir, tiered.RunFilter{State: tiered.Succeeded})) == 2 })
 
 	l.mend()
-	receive(t, results)
-	receive(t, results)
+	for range 2 {
+		assert.NotErrorIs(t, receive(t, results), context.DeadlineExceeded)
+	}
 	assert.Empty(t, g.entered)
 }
 
@@ -197,18 +198,22 @@ func TestADeadNodesPoolSlotsAreFreed(t *testing.T) {
 	g.open()
 }
 
-func TestANodeCutOffInsideATransactionBlocksNobodyForGood(t *testing.T) {
+func TestANodeCutOffInTheMiddleOfAMessageBlocksNobodyForGood(t *testing.T) {
 	c := newCluster(t)
-	job := tiered.Job{Name: "etl", Run: nothing}
-	dying, l := c.doomed(job)
-	s := c.started(job)
-	cut := make(chan struct{})
-	// The parameters travel in the last request, when the job is locked. They are
-	// long enough for the database to get only a part of them.
-	l.before.Store(&trap{"fatal", func() { l.cut(); close(cut) }})
-	go func() { _, _ = dying.Submit(t.Context(), "etl", tiered.WithParams(strings.Repeat("x", 200_000)+strings.Repeat("fatal", 2))) }()
-	receive(t, cut)
-	wait(t, s, submit(t, s, "etl"))
+	g := newGate()
+	// The result is sent when the job is locked, and is long enough for the database
+	// to get only a part of it.
+	dying, l := c.doomed(tiered.Job{Name: "etl", Run: func(ctx context.Context) error {
+		assert.NoError(t, g.task(ctx))
+		return tiered.SetResult(ctx, strings.Repeat("x", 200_000)+"fatal fatal")
+	}})
+	id := submit(t, dying, "etl")
+	receive(t, g.entered)
+	s := c.started(tiered.Job{Name: "etl", Run: nothing})
+	l.before.Store(&trap{"fatal", l.cut})
+	g.open()
+	wait(t, s, id)
+	assert.Equal(t, nameOf(t, s), status(t, s, id).Node)
 }
 
 func TestACommitWhoseAnswerIsLostTakesEffectOnce(t *testing.T) {
