@@ -1,6 +1,7 @@
 package tiered
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -34,7 +35,10 @@ func (s *Scheduler) cancel(ctx context.Context, id RunID, cause error) error {
 		if err != nil {
 			return err
 		}
-		if err := s.commit(ctx, e); !errors.Is(err, store.ErrStale) {
+		switch err := s.commit(ctx, e); {
+		case err == nil && e.Op == store.Flag && record.State == store.Waiting:
+			return s.cancelChildren(ctx, id) // or they could resume before it does
+		case !errors.Is(err, store.ErrStale):
 			return err
 		}
 	}
@@ -70,26 +74,25 @@ func (s *Scheduler) cancellation(record *store.Run, rows []store.Task, cause err
 	return s.ending(record, rows, store.Canceled, canceledError(record, cause))
 }
 
-// cancelChildren cancels what a run dispatched, the newest first: the other way
-// round, each cancellation would let the next child start.
+// cancelChildren cancels what a run dispatched, the waiting runs first: the other
+// way round, each cancellation would let the next child start.
 func (s *Scheduler) cancelChildren(ctx context.Context, parent RunID) error {
-	for f := (store.Filter{Parent: store.RunID(parent), Limit: pageSize}); ; {
-		page, err := s.store.Runs(ctx, f)
-		if err != nil {
-			return storeError(err)
-		}
+	for _, state := range [...]store.State{store.Waiting, 0} {
 		var g errgroup.Group
 		g.SetLimit(64) // so that they share commits
-		for _, child := range page {
+		for child, err := range s.records(ctx, store.Filter{Parent: store.RunID(parent), State: state}) {
+			if err != nil {
+				return cmp.Or(g.Wait(), err)
+			}
 			if !child.State.Ended() {
 				g.Go(func() error { return s.cancel(ctx, RunID(child.ID), errParentEnded) })
 			}
 		}
-		if err := g.Wait(); err != nil || len(page) < f.Limit {
+		if err := g.Wait(); err != nil {
 			return err
 		}
-		f.Before = page[len(page)-1].ID
 	}
+	return nil
 }
 
 var errParentEnded = errors.New("the run that dispatched it was canceled or failed")

@@ -36,7 +36,7 @@ func Dispatch[P any](ctx context.Context, job string, params ...P) ([]RunID, err
 			return nil, fmt.Errorf("%w (at index %d)", err, i)
 		}
 	}
-	if err := d.check(ctx); err != nil || len(params) == 0 {
+	if err := persevere(ctx, d.check); err != nil || len(params) == 0 {
 		return nil, err
 	}
 	return d.run(ctx)
@@ -52,6 +52,22 @@ type dispatch struct {
 	params [][]byte
 	keys   []string // a child's unique key is how it is adopted
 	ids    []RunID
+	failed map[RunID]error
+}
+
+// persevere repeats a step for as long as the store fails, which is no fault of the
+// task's. Keys make that safe.
+func persevere(ctx context.Context, step func(context.Context) error) error {
+	for {
+		err := step(ctx)
+		is := func(kind error) bool { return errors.Is(err, kind) }
+		if err == nil || slices.ContainsFunc([]error{ErrInvalid, ErrNotFound, ErrNotStarted, ErrShutdown, store.ErrClosed}, is) {
+			return err
+		}
+		if err := sleep(ctx, 250*time.Millisecond); err != nil {
+			return err
+		}
+	}
 }
 
 // check refuses what could never end. checkWait knows only this node's runs, so
@@ -118,9 +134,9 @@ func (d *dispatch) run(ctx context.Context) ([]RunID, error) {
 		d.keys = append(d.keys, fmt.Sprintf("dispatch-%x-%d", sum[:16], counts[i]))
 	}
 
-	err := d.submit(ctx)
+	err := persevere(ctx, d.submit)
 	if err == nil {
-		err = d.wait(ctx)
+		err = persevere(ctx, d.wait)
 	}
 	s.lock()
 	canceled := c.run.canceled && !c.run.lost
@@ -130,6 +146,9 @@ func (d *dispatch) run(ctx context.Context) ([]RunID, error) {
 	s.unpark(c, a)
 	if canceled {
 		_ = s.cancelChildren(s.background, c.run.id) // to be prompt; the run's end makes sure
+	}
+	if err == nil {
+		err = d.summary()
 	}
 	return d.ids, err
 }
@@ -228,7 +247,7 @@ func (d *dispatch) adopt(ctx context.Context, entries []*entry) error {
 		return err
 	}
 	first := len(d.ids)
-	defer func() { d.link(d.ids[first:]) }()
+	defer func() { d.link(d.ids[first:], records) }()
 	for _, e := range entries {
 		if errors.Is(e.Err, store.ErrFull) {
 			return nil
@@ -250,14 +269,20 @@ func (d *dispatch) adopt(ctx context.Context, entries []*entry) error {
 	return nil
 }
 
-// link shows the children with their task.
-func (d *dispatch) link(ids []RunID) {
+// link shows the children with their task. If one of the adopted has succeeded since
+// the attempt before this began, the run has got further, whatever crashed.
+func (d *dispatch) link(ids []RunID, adopted map[RunID]*store.Run) {
 	c, s, err := enter(d.c)
 	if err != nil {
 		return
 	}
 	defer s.unlock()
 	detail := c.edit(c.i)
+	for _, child := range adopted {
+		if c.run.suspicion.Crashes > 0 && child.State == store.Succeeded && child.Finished > lastFailure(detail).Started {
+			s.progressed(c.run)
+		}
+	}
 	for _, id := range ids[:min(len(ids), max(keptRuns-len(detail.Runs), 0))] {
 		detail.Runs = append(detail.Runs, store.RunID(id))
 		s.touch(c.frame, c.i)
@@ -270,7 +295,7 @@ const keptRuns = 10_000
 // wait waits for a page of children at a time, on the last that is unfinished:
 // by when that ends, most of the others have.
 func (d *dispatch) wait(ctx context.Context) error {
-	failed := map[RunID]error{}
+	d.failed = map[RunID]error{}
 	for page := range slices.Chunk(d.ids, pageSize) {
 		for unfinished := slices.Clone(page); len(unfinished) > 0; {
 			records, err := d.s.readMany(ctx, unfinished)
@@ -280,11 +305,11 @@ func (d *dispatch) wait(ctx context.Context) error {
 			unfinished = slices.DeleteFunc(unfinished, func(id RunID) bool {
 				switch record := records[id]; {
 				case record == nil:
-					failed[id] = errorf(ErrNotFound, "run %d has passed out of history", id)
+					d.failed[id] = errorf(ErrNotFound, "run %d has passed out of history", id)
 				case !record.State.Ended():
 					return false
 				case record.State != store.Succeeded:
-					failed[id] = d.s.storedError(ctx, record)
+					d.failed[id] = d.s.storedError(ctx, record)
 				}
 				return true
 			})
@@ -295,7 +320,7 @@ func (d *dispatch) wait(ctx context.Context) error {
 			}
 		}
 	}
-	return d.summary(failed)
+	return nil
 }
 
 // waitOne returns an error only if the run has not ended.
@@ -313,19 +338,19 @@ func (d *dispatch) waitOne(ctx context.Context, id RunID) error {
 	return err
 }
 
-func (d *dispatch) summary(failed map[RunID]error) error {
-	if len(failed) == 0 {
+func (d *dispatch) summary() error {
+	if len(d.failed) == 0 {
 		return nil
 	}
 	var texts []string
 	var causes []error
 	for _, id := range d.ids {
-		if err := failed[id]; err != nil {
+		if err := d.failed[id]; err != nil {
 			causes = append(causes, err)
 			if len(texts) < 3 {
 				texts = append(texts, strings.TrimPrefix(err.Error(), "tiered: "))
 			}
 		}
 	}
-	return &wordedError{fmt.Sprintf("%d of %d runs of job %q did not succeed: %s", len(failed), len(d.ids), d.job, strings.Join(texts, "; ")), causes}
+	return &wordedError{fmt.Sprintf("%d of %d runs of job %q did not succeed: %s", len(d.failed), len(d.ids), d.job, strings.Join(texts, "; ")), causes}
 }

@@ -99,7 +99,8 @@ func (s *Scheduler) repaired(f *frame, i int32, failed *failure) (store.State, t
 // recovery holds back resumed runs. Scheduler.mu guards it.
 type recovery struct {
 	until    int64  // when RecoveryDelay ends, by Scheduler.clock
-	paused   []*run // may hold runs that are paused no longer
+	paused   []*run // in the order of their turns; may hold runs that are paused no longer
+	delayed  bool   // some of them are no suspects, and wait for RecoveryDelay alone
 	turn     *run   // the suspect that may run
 	turnEnds int64
 	alarm    alarm
@@ -119,7 +120,8 @@ func (s *Scheduler) resume(r *run, rows []store.Task) {
 	}
 	// Until a first crash not every start is recorded, so any task that could have
 	// been running counts.
-	if crashed && (inTask || r.suspicion.Crashes == 0 && !waitsForRetry(rows, r.now())) {
+	presumed := crashed && !inTask && r.suspicion.Crashes == 0
+	if crashed && inTask || presumed {
 		r.suspicion.Crashes++
 	}
 	s.recoverRows(r, rows)
@@ -140,18 +142,26 @@ func (s *Scheduler) resume(r *run, rows []store.Task) {
 		s.saveSuspicion(r)
 		s.logLater(slog.LevelInfo, "resuming a run after a crash", "job", r.job.Name, "run", r.id, "crashes", r.suspicion.Crashes)
 	}
-	isSuspect := r.suspicion.Crashes >= suspectAfter
-	if (isSuspect || s.clock < s.recovery.until && r.record.Due < s.recovery.until-int64(s.recoveryDelay)+s.offset) && !r.leaving && !r.record.Canceled {
-		r.paused = true
-		s.recovery.paused = append(s.recovery.paused, r)
+	rc := &s.recovery
+	started := rc.until - int64(s.recoveryDelay) + s.offset
+	delayed := s.clock < rc.until && (crashed || r.record.Due < started) // a Rerun since then was not interrupted
+	if !delayed && !r.isSuspect() || r.leaving || r.record.Canceled {
+		if s.launch(r); presumed && !r.closing && r.onlyWaits() { // for retries, so no task could
+			s.progressed(r)
+		}
 		return
 	}
-	s.launch(r)
+	r.paused, rc.delayed = true, rc.delayed || !r.isSuspect()
+	// The suspect that had the turn at the last crash goes first: if it is the cause,
+	// the others are not running when it strikes again.
+	place := len(rc.paused)
+	if r.suspicion.Turn {
+		place = 0
+	}
+	rc.paused = slices.Insert(rc.paused, place, r)
 }
 
-func waitsForRetry(rows []store.Task, now int64) bool {
-	return slices.ContainsFunc(rows, func(row store.Task) bool { return orNone(row.Detail).RetryAt > now })
-}
+func (r *run) isSuspect() bool { return r.suspicion.Crashes >= suspectAfter }
 
 func (r *run) keepDormant(row store.Task) {
 	if r.dormant == nil {
@@ -183,7 +193,8 @@ func (s *Scheduler) recoverRows(r *run, rows []store.Task) {
 			if !d.Unrepaired { // or it was its repair that was cut off
 				d.CutOff, d.Unrepaired, d.Error, d.Final = true, d.Repairable, cutOffText, policy != Resume
 				d.Spared++
-				addFailure(d, store.Failure{Attempt: row.Attempts, Started: row.Started, Finished: r.now(), Error: cutOffText})
+				began := max(row.Started, lastFailure(d).Finished) // at the earliest
+				addFailure(d, store.Failure{Attempt: row.Attempts, Started: began, Finished: r.now(), Error: cutOffText})
 			}
 			if policy == Abandon && d.CutOff || crashes > crashLimit {
 				row.State, row.Finished = store.Failed, r.now()
@@ -200,8 +211,29 @@ func (s *Scheduler) recoverRows(r *run, rows []store.Task) {
 	}
 }
 
+func lastFailure(d *store.Detail) (f store.Failure) {
+	if n := len(d.Failures); n > 0 {
+		f = d.Failures[n-1]
+	}
+	return f
+}
+
+// retriedAt returns when an attempt of one of the frame's ancestors last failed,
+// other than by being cut off.
+func (f *frame) retriedAt() (at int64) {
+	for c := f.parent; c != nil; c = c.parent {
+		for _, failure := range c.detail(c.i).Failures {
+			if failure.Error != cutOffText {
+				at = max(at, failure.Finished)
+			}
+		}
+	}
+	return at
+}
+
 // restore numbers a new frame's tasks, and gives them what is stored under their
-// names. A child that did not succeed starts over, since its parent has.
+// names. A child that failed starts over with its parent's retry, but not after a
+// crash or a suspension, which change nothing for a task that had ended.
 func (s *Scheduler) restore(f *frame, parent int32) {
 	r := f.run
 	stored := r.dormant[parent]
@@ -211,6 +243,7 @@ func (s *Scheduler) restore(f *frame, parent int32) {
 		return
 	}
 	f.numbers = make([]int32, len(f.records))
+	retried := f.retriedAt()
 	var failed []int32
 	for i := range int32(len(f.records)) {
 		t := &f.plan.shapes[i]
@@ -221,7 +254,8 @@ func (s *Scheduler) restore(f *frame, parent int32) {
 			continue
 		}
 		delete(stored, t.name)
-		if d := orNone(row.Detail); row.State.Ended() && row.State != store.Succeeded && (parent != 0 || d.Removed) {
+		stands := row.State == store.Succeeded || row.State == store.Failed && row.Finished > retried
+		if row.State.Ended() && !stands && (parent != 0 || orNone(row.Detail).Removed) {
 			row = again(row)
 		}
 		f.numbers[i] = row.N
@@ -231,7 +265,11 @@ func (s *Scheduler) restore(f *frame, parent int32) {
 		}
 	}
 	for _, i := range failed {
-		s.countFailure(f, i)
+		if f.detail(i).Reason == leftOutText {
+			f.failed = true // but FailFast must not stop what was asked for
+		} else {
+			s.countFailure(f, i)
+		}
 	}
 }
 
@@ -289,11 +327,43 @@ func (s *Scheduler) progressed(r *run) {
 	}
 	r.suspicion = store.Suspicion{}
 	s.saveSuspicion(r)
-	s.passTurn(r)
+	s.endTurn(r)
 }
 
-// passTurn ends a run's turn, if it has it. The next suspect goes at the next commit.
+// passTurn is for a run of which a task begins to wait. If it has the turn, the next
+// commit sees whether any other task still has work: a Fork's children do.
 func (s *Scheduler) passTurn(r *run) {
+	if s.recovery.turn == r {
+		s.journal.dirty = true
+	}
+}
+
+// onlyWaits reports whether none of the run's tasks is running or about to.
+func (r *run) onlyWaits() bool {
+	for f := range r.forks {
+		if f.left == 0 || !f.onlyWaits() { // with none left, its parent goes on
+			return false
+		}
+	}
+	return r.top.onlyWaits()
+}
+
+func (f *frame) onlyWaits() bool {
+	for i := range int32(len(f.records)) {
+		switch f.records[i].phase {
+		case pooled, ready:
+			return false
+		case running:
+			if a := f.current(i).live.Load(); a == nil || !a.away {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+// endTurn ends a run's turn, if it has it. The next suspect goes at the next commit.
+func (s *Scheduler) endTurn(r *run) {
 	if s.recovery.turn != r {
 		return
 	}
@@ -307,7 +377,7 @@ func (s *Scheduler) passTurn(r *run) {
 
 func (s *Scheduler) dropSuspect(r *run) {
 	r.paused = false
-	s.passTurn(r)
+	s.endTurn(r)
 }
 
 // unpause lets a run that is to be canceled or failed get on with that.
@@ -317,39 +387,34 @@ func (s *Scheduler) unpause(r *run) {
 	}
 }
 
-// resumePaused launches the paused runs whose time has come. Of the suspects, the
-// one that had the turn at the last crash goes first: if it is the cause, the
-// others are not running when it strikes again.
+// resumePaused launches the paused runs whose time has come.
 func (s *Scheduler) resumePaused() {
 	rc := &s.recovery
 	if s.clock < rc.until {
 		s.wakeIn(&rc.alarm, time.Duration(rc.until-s.clock), s.resumePaused)
 		return
 	}
-	if rc.turn != nil && s.clock >= rc.turnEnds {
-		s.passTurn(rc.turn)
-	}
-	var first *run
-	for _, r := range rc.paused {
-		switch {
-		case !r.paused:
-		case r.suspicion.Crashes < suspectAfter:
-			s.launch(r)
-		case first == nil || r.suspicion.Turn && !first.suspicion.Turn:
-			first = r
+	if rc.delayed {
+		rc.delayed = false
+		for _, r := range rc.paused {
+			if !r.isSuspect() {
+				s.unpause(r)
+			}
 		}
 	}
-	if first != nil && rc.turn == nil {
-		rc.turn, rc.turnEnds = first, s.clock+int64(longestTurn)
-		first.suspicion.Turn = true
-		s.saveSuspicion(first)
-		before := first.job.ready + first.job.pooled
-		if s.launch(first); first.job.ready+first.job.pooled == before {
-			s.passTurn(first) // it only waits
+	for len(rc.paused) > 0 {
+		next := rc.paused[0]
+		if next.paused {
+			if r := rc.turn; r != nil && s.clock < rc.turnEnds && !r.onlyWaits() {
+				s.wakeIn(&rc.alarm, time.Duration(rc.turnEnds-s.clock), s.resumePaused)
+				return
+			} else if r != nil {
+				s.endTurn(r)
+			}
+			rc.turn, rc.turnEnds, next.suspicion.Turn = next, s.clock+int64(longestTurn), true
+			s.saveSuspicion(next)
+			s.launch(next)
 		}
-	}
-	rc.paused = slices.DeleteFunc(rc.paused, func(r *run) bool { return !r.paused })
-	if len(rc.paused) > 0 && rc.turn != nil {
-		s.wakeIn(&rc.alarm, time.Duration(rc.turnEnds-s.clock), s.resumePaused)
+		rc.paused[0], rc.paused = nil, rc.paused[1:]
 	}
 }

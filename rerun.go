@@ -88,10 +88,10 @@ func (t *tree) planRerun(c *store.Change, names []string) error {
 	if err := t.mark(modes, names, RunID(c.Run)); err != nil {
 		return err
 	}
-	var visit func(parent int32)
-	visit = func(parent int32) {
+	var visit func(parent int32, mode rerunMode)
+	visit = func(parent int32, mode rerunMode) {
 		family := t.children[parent]
-		if len(names) > 0 {
+		if len(names) > 0 && mode != kept && len(family) > 0 {
 			t.plan(parent).sweep(func(task, upstream int32) int64 {
 				if upstream != none {
 					modes[family[task]] = redone
@@ -100,32 +100,55 @@ func (t *tree) planRerun(c *store.Change, names []string) error {
 			})
 		}
 		for _, k := range family {
-			switch row := t.rows[k]; {
-			case modes[k] == kept || orNone(row.Detail).Removed:
+			row := t.rows[k]
+			if orNone(row.Detail).Removed {
+				modes[k] = kept
+			} else if mode == redone && row.State != store.Succeeded {
+				modes[k] = redone
+			}
+			switch {
+			case modes[k] == kept:
+				c.Tasks = leaveOut(c.Tasks, row, mode != kept)
 			case modes[k] == redone && row.State == store.Succeeded:
-				c.Tasks = append(c.Tasks, afresh(row))
-				c.Drop = t.descendants(row.N, c.Drop)
+				c.Tasks, c.Drop = append(c.Tasks, afresh(row)), t.descendants(row.N, c.Drop)
+				continue
 			default:
 				c.Tasks = append(c.Tasks, again(row))
-				visit(row.N)
 			}
+			visit(row.N, modes[k])
 		}
 	}
-	visit(0)
-	if len(c.Tasks) == 0 {
+	if len(names) == 0 {
+		visit(0, redone)
+	} else {
+		visit(0, reentered)
+	}
+	if slices.Max(append(modes, kept)) == kept {
 		return errorf(ErrInvalid, "every task of run %d succeeded; name the tasks to run again", c.Run)
 	}
 	return nil
 }
 
+const leftOutText = "it was left out of the rerun"
+
+// leaveOut appends a task that a rerun keeps, if something that once stopped the
+// run must be kept from stopping it again: a cut-off, or a failure under FailFast.
+func leaveOut(rows []store.Task, row store.Task, familyRuns bool) []store.Task {
+	d := *orNone(row.Detail)
+	failed := familyRuns && row.State == store.Failed && !d.Optional && !d.Removed
+	if !failed && !d.CutOff {
+		return rows
+	}
+	if d.CutOff = false; failed {
+		d.Reason = leftOutText
+	}
+	row.Detail = &d
+	return append(rows, row)
+}
+
 // mark sets the modes of the tasks that were asked for.
 func (t *tree) mark(modes []rerunMode, names []string, id RunID) error {
 	if len(names) == 0 {
-		for _, k := range t.children[0] {
-			if t.rows[k].State != store.Succeeded {
-				modes[k] = redone
-			}
-		}
 		return nil
 	}
 	index := t.byName()
@@ -158,6 +181,7 @@ func (t *tree) descendants(parent int32, numbers []int32) []int32 {
 // again returns an ended task's row as waiting, to go on from where it got to.
 func again(row store.Task) store.Task {
 	d := *orNone(row.Detail)
+	d.Unrepaired = d.Unrepaired || d.Repairable && row.State == store.Running // its end was never stored
 	d.Pinned = d.Pinned || row.State == store.Succeeded
 	d.Spared, d.Repairs, d.RetryAt, d.Final, d.CutOff, d.Window, d.Reason = row.Attempts, 0, 0, false, false, false, ""
 	if !d.Pinned {
