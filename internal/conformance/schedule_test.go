@@ -1,0 +1,195 @@
+package conformance_test
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/tiered-go/tiered"
+)
+
+// epoch is where synctest's clock begins.
+var epoch = time.Date(2000, time.January, 1, 0, 0, 0, 0, time.UTC)
+
+// slot notes the run's logical time, since the epoch.
+func (w *world) slot(ctx context.Context) error {
+	w.note(tiered.Info(ctx).Time.Sub(epoch).String())
+	return nil
+}
+
+func (w *world) schedule(name string) tiered.ScheduleStatus {
+	w.Helper()
+	status, err := w.s.Schedule(w.ctx, name)
+	require.NoError(w, err)
+	return status
+}
+
+func TestEachKindOfScheduleFires(t *testing.T) {
+	on(t, fakeTime, func(w *world) {
+		w.start(tiered.Job{Name: "j", Run: func(ctx context.Context) error {
+			info := tiered.Info(ctx)
+			w.note(fmt.Sprint(info.Schedule, " ", info.Time.Sub(epoch)))
+			return takes(ctx, time.Second)
+		}})
+		for _, sc := range []tiered.Schedule{
+			{Name: "cron", Cron: "*/8 * * * * *"},
+			{Name: "every", Every: 5 * time.Second, TotalRuns: 2},
+			{Name: "delay", Delay: 6 * time.Second},
+			{Name: "at", At: epoch.Add(3 * time.Second)},
+		} {
+			sc.Job = "j"
+			require.NoError(w, w.s.AddSchedule(w.ctx, sc))
+			assert.ErrorIs(w, w.s.AddSchedule(w.ctx, sc), tiered.ErrExists)
+		}
+		w.pass(11500 * time.Millisecond)
+		w.reopen()
+		w.pass(7 * time.Second)
+		assert.Equal(w, []string{"at 3s", "every 5s", "delay 6s", "cron 8s", "every 10s", "delay 13s", "cron 16s"}, w.notes())
+		assert.Len(w, w.runs(tiered.RunFilter{Schedule: "cron"}), 2)
+		require.NoError(w, w.s.RemoveSchedule(w.ctx, "cron"))
+		w.reopen()
+		_, err := w.s.Schedule(w.ctx, "cron")
+		assert.ErrorIs(w, err, tiered.ErrNotFound)
+	})
+}
+
+func TestJobCronDoublesNoSlotAndRunsTheLatestMissed(t *testing.T) {
+	on(t, durableFakeTime, func(w *world) {
+		w.start(tiered.Job{Name: "j", Cron: "*/10 * * * * *", Run: w.slot})
+		w.pass(10 * time.Second)
+		w.crash()
+		w.start()
+		w.pass(time.Second)
+		w.crash()
+		time.Sleep(34 * time.Second)
+		w.start()
+		w.pass(6 * time.Second)
+		assert.Equal(w, []string{"10s", "40s", "50s"}, w.notes())
+		assert.Equal(w, 2, w.schedule("j").Missed)
+	})
+}
+
+func TestCatchUpRunsEverySlotOnceThroughCrashes(t *testing.T) {
+	on(t, durable, func(w *world) {
+		const every, total = 50 * time.Millisecond, 12
+		w.start(tiered.Job{Name: "j", Run: noop, Schedules: []tiered.Schedule{{Every: every, CatchUp: true, TotalRuns: total}}})
+		for range 3 {
+			time.Sleep(2 * every)
+			w.crash()
+			time.Sleep(2 * every)
+			w.start()
+		}
+		w.until("the last slot", func() bool { return w.schedule("j").Fired == total })
+		w.untilIdle()
+		runs := w.runs(tiered.RunFilter{State: tiered.Succeeded})
+		require.Len(w, runs, total)
+		for i, run := range runs[1:] {
+			assert.Equal(w, every, runs[i].Time.Sub(run.Time))
+		}
+	})
+}
+
+func TestPausesAndEditsSurviveUntilTheCodeChanges(t *testing.T) {
+	on(t, durable, func(w *world) {
+		j := tiered.Job{Name: "j", Cron: "0 3 1 1 *", Run: noop}
+		w.start(j)
+		require.NoError(w, w.s.PauseSchedule(w.ctx, "j"))
+		require.NoError(w, w.s.SetSchedule(w.ctx, tiered.Schedule{Name: "j", Job: "j", Cron: "0 4 1 1 *"}))
+		w.crash()
+		w.start()
+		assert.Equal(w, "0 4 1 1 *", w.schedule("j").Cron)
+		w.stop()
+		j.Cron = "0 5 1 1 *"
+		w.start(j)
+		assert.Equal(w, j.Cron, w.schedule("j").Cron)
+		assert.True(w, w.schedule("j").Paused)
+	})
+}
+
+func TestAScheduleFiresOnlyWhileCodeDeclaresIt(t *testing.T) {
+	on(t, durableFakeTime, func(w *world) {
+		declared := tiered.Job{Name: "j", Cron: "*/10 * * * * *", Run: w.slot}
+		w.start(declared)
+		w.pass(11 * time.Second)
+		w.stop()
+		w.start(tiered.Job{Name: "j", Run: w.slot})
+		w.pass(20 * time.Second)
+		assert.Equal(w, []string{"10s"}, w.notes())
+		assert.Equal(w, 1, w.schedule("j").Fired, "its absence deletes nothing")
+	})
+}
+
+func TestBackfillRunsEachSlotWithItsWindow(t *testing.T) {
+	on(t, anyStore, func(w *world) {
+		w.start(tiered.Job{Name: "j", Cron: "0 0 * 3 *", Run: w.load})
+		require.NoError(w, w.s.PauseSchedule(w.ctx, "j"))
+		ids, err := w.s.Backfill(w.ctx, "j", day(2), day(5))
+		require.NoError(w, err)
+		assert.Len(w, ids, 3)
+		w.untilIdle()
+		w.succeeds("j", tiered.WithTime(day(9)))
+		assert.Equal(w, []string{"1-2", "2-3", "3-4", "0-9"}, w.notes())
+	})
+}
+
+// listener returns a job that notes each outcome of "j" that sets it off.
+func (w *world) listener(outcomes ...tiered.Outcome) tiered.Job {
+	j := tiered.Job{Name: "listener", MaxQueued: 1, MaxConcurrent: 1, Run: func(ctx context.Context) error {
+		cause, _ := tiered.TriggeredBy(ctx)
+		w.note(fmt.Sprint(tiered.Info(ctx).Outcome, " of ", cause.State))
+		return nil
+	}}
+	for _, outcome := range outcomes {
+		j.Triggers = append(j.Triggers, tiered.Trigger{Source: "j", On: outcome})
+	}
+	return j
+}
+
+func TestTriggersFireOncePerOutcome(t *testing.T) {
+	on(t, anyStore, func(w *world) {
+		w.start(job(task("t", 1, asTold)), w.listener(tiered.OnSuccess, tiered.OnFailure, tiered.OnEnd, tiered.OnRecovery))
+		seen := 0
+		expect := func(want ...string) {
+			w.Helper()
+			w.untilIdle()
+			assert.ElementsMatch(w, want, w.notes()[seen:])
+			seen = len(w.notes())
+		}
+		failed := w.fails("j", tiered.WithParams(true))
+		expect("failure of failed", "end of failed")
+		require.Error(w, w.rerun(failed))
+		expect("failure of failed", "end of failed")
+		w.reopen()
+		w.succeeds("j")
+		expect("success of succeeded", "end of succeeded", "recovery of succeeded")
+		w.succeeds("j")
+		expect("success of succeeded", "end of succeeded")
+		require.NoError(w, w.s.Cancel(w.ctx, w.submit("j", tiered.NotBefore(time.Now().Add(time.Hour)))))
+		expect("end of canceled")
+	})
+}
+
+func TestALateRunIsReportedOnceThroughCrashes(t *testing.T) {
+	on(t, durableFakeTime, func(w *world) {
+		body, open := w.gated()
+		j := job(task("t", 1, body))
+		j.LateAfter = 2 * time.Second
+		w.start(j, w.listener(tiered.OnLate))
+		id := w.submit("j")
+		for range 3 {
+			w.pass(1500 * time.Millisecond)
+			w.crash()
+			w.start()
+		}
+		open()
+		require.NoError(w, w.wait(id))
+		w.untilIdle()
+		assert.True(w, w.status(id).Late)
+		assert.Equal(w, []string{"late of running"}, slices.DeleteFunc(w.notes(), func(n string) bool { return n == "t" }))
+	})
+}

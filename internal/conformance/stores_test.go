@@ -1,0 +1,125 @@
+// Package conformance_test checks that a scheduler behaves alike on every store, and
+// keeps its promises through restarts, crashes and failing commits. It drives the
+// public API, and reaches inside only to stand between a scheduler and its store.
+package conformance_test
+
+import (
+	"context"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/tiered-go/tiered/internal/memstore"
+	"github.com/tiered-go/tiered/internal/pgtest"
+	"github.com/tiered-go/tiered/internal/store"
+	"github.com/tiered-go/tiered/postgres"
+	"github.com/tiered-go/tiered/sqlite"
+)
+
+// opener opens a test's database, once for each life of its scheduler. Closing it
+// under a scheduler leaves it as the death of the process would.
+type opener func() (db store.Store, closeDB func())
+
+type backend struct {
+	name     string
+	realTime bool                    // it waits on a socket, which stops synctest's clock
+	create   func(*testing.T) opener // nil for a scheduler without a Store
+}
+
+var backends = []backend{
+	{name: "memory"},
+	{name: "durable-memory", create: func(*testing.T) opener {
+		db := memstore.NewDurable()
+		return func() (store.Store, func()) { return db, db.Crash }
+	}},
+	{name: "sqlite", create: func(t *testing.T) opener {
+		path := filepath.Join(t.TempDir(), "tiered.db")
+		return func() (store.Store, func()) {
+			db, err := sqlite.Open(context.WithoutCancel(t.Context()), path)
+			require.NoError(t, err)
+			return db, func() { require.NoError(t, db.Close()) }
+		}
+	}},
+	{name: "postgres", realTime: true, create: func(t *testing.T) opener {
+		pool := pgtest.Pool(t, pgtest.Database(t))
+		return func() (store.Store, func()) {
+			db, err := postgres.Open(context.WithoutCancel(t.Context()), pool, postgres.Config{})
+			require.NoError(t, err)
+			return db, func() { require.NoError(t, db.Close()) }
+		}
+	}},
+}
+
+func TestMain(m *testing.M) { pgtest.Main(m) }
+
+// need narrows the backends that a test runs on.
+type need func(backend) bool
+
+func anyStore(backend) bool          { return true }
+func durable(b backend) bool         { return b.create != nil }
+func fakeTime(b backend) bool        { return !b.realTime }
+func durableFakeTime(b backend) bool { return durable(b) && fakeTime(b) }
+
+// inMemory is for tests of the engine alone that are too large or many for a disk.
+func inMemory(b backend) bool { return b.name == "memory" || b.name == "durable-memory" }
+
+func on(t *testing.T, suits need, test func(*world)) {
+	t.Parallel()
+	for _, b := range backends {
+		if !suits(b) {
+			continue
+		}
+		t.Run(b.name, func(t *testing.T) {
+			run := func(t *testing.T) { test(newWorld(t, b)) }
+			if b.realTime {
+				run(t)
+			} else {
+				synctest.Test(t, run)
+			}
+		})
+	}
+}
+
+// interceptor stands in for Commit. It calls apply to let the batch through.
+type interceptor func(b *store.Batch, apply func() error) error
+
+// wire connects one life of a scheduler to its store. Once it is cut, nothing that
+// the scheduler does arrives, as if its process had died.
+type wire struct {
+	store.Store
+	intercept *atomic.Pointer[interceptor]
+
+	writing sync.Mutex
+	dead    atomic.Bool
+}
+
+func (c *wire) Commit(ctx context.Context, b *store.Batch) error {
+	apply := func() error {
+		c.writing.Lock()
+		defer c.writing.Unlock()
+		if c.dead.Load() {
+			return store.ErrClosed
+		}
+		return c.Store.Commit(ctx, b)
+	}
+	if intercept := c.intercept.Load(); intercept != nil && !c.dead.Load() {
+		return (*intercept)(b, apply)
+	}
+	return apply()
+}
+
+func (c *wire) Detach() {
+	if !c.dead.Load() {
+		c.Store.Detach()
+	}
+}
+
+func (c *wire) cut() {
+	c.writing.Lock()
+	defer c.writing.Unlock()
+	c.dead.Store(true)
+}

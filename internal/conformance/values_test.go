@@ -1,0 +1,277 @@
+package conformance_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/tiered-go/tiered"
+)
+
+func TestResultsReachTheTasksThatWait(t *testing.T) {
+	on(t, anyStore, func(w *world) {
+		w.start(job(
+			task("set", 1, func(ctx context.Context) error { return tiered.SetResult(ctx, int64(1)<<62+1) }),
+			tiered.Task{Name: "failed", Tier: 1, Optional: true, Run: w.fail},
+			tiered.Task{Name: "retried", Tier: 1, Retry: attempts(2), Run: func(ctx context.Context) error {
+				if tiered.Info(ctx).Attempt == 1 {
+					return errors.Join(tiered.SetResult(ctx, "stale"), errBoom)
+				}
+				return nil
+			}},
+			task("beside", 2, noop),
+			task("read", 2, func(ctx context.Context) error {
+				n, err := tiered.Result[int64](ctx, "set")
+				assert.NoError(w, err)
+				assert.Equal(w, int64(1)<<62+1, n)
+				_, err = tiered.Result[string](ctx, "set")
+				assert.ErrorIs(w, err, tiered.ErrInvalid)
+				_, err = tiered.Result[int](ctx, "failed")
+				assert.ErrorIs(w, err, errBoom)
+				_, err = tiered.Result[string](ctx, "retried")
+				assert.ErrorIs(w, err, tiered.ErrNotFound)
+				_, err = tiered.Result[int](ctx, "beside")
+				assert.ErrorIs(w, err, tiered.ErrInvalid)
+				_, err = tiered.Result[int](ctx, "nobody")
+				assert.ErrorIs(w, err, tiered.ErrNotFound)
+				return w.ok(ctx)
+			}),
+		))
+		id := w.succeeds("j")
+		w.reopen()
+		assert.Equal(w, 1, w.count("read"))
+		assert.Equal(w, "4611686018427387905", string(w.task(id, "set").Result))
+	})
+}
+
+func TestValuesMayHaveOneMebibyte(t *testing.T) {
+	on(t, anyStore, func(w *world) {
+		most := strings.Repeat("<", 1<<20-len(`""`))
+		w.start(tiered.Job{Name: "j", Run: func(ctx context.Context) error {
+			for _, v := range []any{most + "x", make(chan int)} {
+				assert.ErrorIs(w, tiered.SetResult(ctx, v), tiered.ErrInvalid)
+				assert.ErrorIs(w, tiered.SetCheckpoint(ctx, v), tiered.ErrInvalid)
+				assert.ErrorIs(w, tiered.SetCursor(ctx, "k", v), tiered.ErrInvalid)
+			}
+			v, err := tiered.Params[string](ctx)
+			return errors.Join(err, tiered.SetResult(ctx, v), tiered.SetCheckpoint(ctx, v), tiered.SetCursor(ctx, "k", v))
+		}})
+		_, err := w.s.Submit(w.ctx, "j", tiered.WithParams(most+"x"))
+		assert.ErrorIs(w, err, tiered.ErrInvalid)
+		assert.ErrorContains(w, err, "1 MiB")
+		id := w.succeeds("j", tiered.WithParams(most))
+		w.reopen()
+		assert.Equal(w, 1<<20, len(w.task(id, "j").Result))
+	})
+}
+
+func TestWritesFromAnEndedAttemptAreRefused(t *testing.T) {
+	on(t, anyStore, func(w *world) {
+		var stale context.Context
+		w.start(job(tiered.Task{Name: "t", Retry: attempts(2), Run: func(ctx context.Context) error {
+			if stale == nil {
+				stale = ctx
+				return errors.Join(tiered.SetCheckpoint(ctx, "kept"), errBoom)
+			}
+			assert.Error(w, tiered.SetResult(stale, "late"))
+			assert.Error(w, tiered.SetCheckpoint(stale, "late"))
+			assert.Error(w, tiered.SetCursor(stale, "k", "late"))
+			assert.Error(w, tiered.Fork(stale, task("late", 0, w.ok)))
+			_, err := tiered.Dispatch(stale, "j", 1)
+			assert.Error(w, err)
+			place, _, err := tiered.Checkpoint[string](ctx)
+			w.note(place)
+			return err
+		}}))
+		id := w.succeeds("j")
+		assert.Equal(w, []string{"kept"}, w.notes())
+		assert.Empty(w, w.task(id, "t").Result)
+	})
+}
+
+// advance notes the cursor "k" as it finds it, and sets it to the run's parameter.
+func (w *world) advance(ctx context.Context) error {
+	old, _, err := tiered.Cursor[string](ctx, "k")
+	w.note("read " + old)
+	v, _ := tiered.Params[string](ctx)
+	if err = errors.Join(err, tiered.SetCursor(ctx, "k", v)); v == "fail" {
+		return errBoom
+	}
+	return err
+}
+
+func TestACursorCommitsWithItsTasksSuccess(t *testing.T) {
+	on(t, anyStore, func(w *world) {
+		w.start(tiered.Job{Name: "j", Run: w.advance}, tiered.Job{Name: "other", Run: w.advance})
+		w.succeeds("j", tiered.WithParams("1"))
+		w.fails("j", tiered.WithParams("fail"))
+		w.succeeds("j", tiered.WithParams("backfill"), tiered.WithWindow(time.Time{}, time.Now()))
+		w.reopen()
+		second := w.succeeds("j", tiered.WithParams("2"))
+		w.succeeds("j", tiered.WithParams("3"))
+		require.NoError(w, w.rerun(second, "j"))
+		w.succeeds("j")
+		w.succeeds("other")
+		assert.Equal(w, []string{"read ", "read 1", "read 1", "read 1", "read 2", "read 1", "read 3", "read "}, w.notes(),
+			"a rerun reads what it first read, and overwrites no newer run's cursor")
+	})
+}
+
+func TestAChildsCursorCommitsWithItsParent(t *testing.T) {
+	on(t, anyStore, func(w *world) {
+		w.start(job(task("p", 1, func(ctx context.Context) error {
+			return errors.Join(tiered.Fork(ctx, task("mid", 0, forks(task("leaf", 0, w.advance)))), w.failOnce(ctx))
+		})))
+		id := w.fails("j", tiered.WithParams("1"))
+		w.reopen()
+		w.succeeds("j", tiered.WithParams("peek"), tiered.WithWindow(time.Time{}, time.Now()))
+		require.NoError(w, w.rerun(id))
+		w.succeeds("j")
+		assert.Equal(w, []string{"read ", "p", "read ", "p", "p", "read 1", "p"}, w.notes())
+	})
+}
+
+func day(n int) time.Time { return time.Date(1999, time.March, n, 0, 0, 0, 0, time.UTC) }
+
+// load notes its window in days, with 0 for the beginning of time.
+func (w *world) load(ctx context.Context) error {
+	from, to, err := tiered.Window(ctx)
+	if err != nil {
+		return err
+	}
+	first := from.Day()
+	if from.IsZero() {
+		first = 0
+	}
+	window := fmt.Sprintf("%d-%d", first, to.Day())
+	times := w.note(window)
+	switch how, _ := tiered.Params[string](ctx); {
+	case how == "fail" && first != to.Day():
+		return errBoom
+	case how == "hang" && times == 1:
+		return block(ctx)
+	}
+	return nil
+}
+
+func TestWindowsMissAndRepeatNothing(t *testing.T) {
+	on(t, anyStore, func(w *world) {
+		w.start(tiered.Job{Name: "j", Run: w.load})
+		w.succeeds("j", tiered.WithTime(day(1)))
+		failed := w.fails("j", tiered.WithTime(day(2)), tiered.WithParams("fail"))
+		w.reopen()
+		third := w.succeeds("j", tiered.WithTime(day(3)))
+		require.NoError(w, w.rerun(failed))
+		w.succeeds("j", tiered.WithWindow(day(20), day(21)))
+		w.succeeds("j", tiered.WithTime(day(4)))
+		require.NoError(w, w.rerun(third, "j"))
+		w.succeeds("j", tiered.WithTime(day(5)))
+		assert.Equal(w, []string{"0-1", "1-2", "1-3", "2-2", "20-21", "3-4", "1-3", "4-5"}, w.notes())
+	})
+}
+
+func TestOneRunHoldsAWindowAtATime(t *testing.T) {
+	on(t, anyStore, func(w *world) {
+		w.start(tiered.Job{Name: "j", Run: w.load})
+		holder := w.submit("j", tiered.WithTime(day(1)), tiered.WithParams("hang"))
+		w.untilNoted("0-1", 1)
+		assert.ErrorContains(w, w.wait(w.submit("j", tiered.WithTime(day(2)))), "WithWindow")
+		require.NoError(w, w.s.Cancel(w.ctx, holder))
+		require.Error(w, w.wait(holder))
+		w.succeeds("j", tiered.WithTime(day(3)))
+		assert.Equal(w, []string{"0-1", "0-3"}, w.notes())
+	})
+}
+
+func TestAWindowMovesWhenRepairFindsTheLoadDone(t *testing.T) {
+	on(t, durable, func(w *world) {
+		w.start(job(tiered.Task{Name: "load", Run: w.load, Repair: w.repair(tiered.ErrAlreadyDone)}))
+		id := w.submit("j", tiered.WithTime(day(1)), tiered.WithParams("hang"))
+		w.untilNoted("0-1", 1)
+		w.crash()
+		w.start()
+		require.NoError(w, w.wait(id))
+		w.succeeds("j", tiered.WithTime(day(2)))
+		assert.Equal(w, []string{"0-1", "repair load", "1-2"}, w.notes())
+	})
+}
+
+func TestLogsAndProgressStayWithTheirTask(t *testing.T) {
+	on(t, anyStore, func(w *world) {
+		w.start(job(task("p", 1, forks(tiered.Task{Name: "c", Retry: attempts(2), Run: func(ctx context.Context) error {
+			for i := range 300 {
+				tiered.Logger(ctx).Info("row", "n", i)
+			}
+			tiered.Progress(ctx, 3, 4)
+			return w.failOnce(ctx)
+		}}))))
+		id := w.succeeds("j")
+		w.reopen()
+		lines, err := w.s.Logs(w.ctx, id, "p/c")
+		require.NoError(w, err)
+		require.Len(w, lines, 100)
+		assert.Equal(w, "row n=299", lines[99].Text)
+		assert.Equal(w, 2, lines[99].Attempt)
+		child := w.task(id, "p/c")
+		assert.Equal(w, []int64{3, 4}, []int64{child.Done, child.Total})
+		_, err = w.s.Logs(w.ctx, id, "c")
+		assert.ErrorIs(w, err, tiered.ErrNotFound)
+	})
+}
+
+func TestAwkwardBytesSurviveEveryStore(t *testing.T) {
+	on(t, anyStore, func(w *world) {
+		texts := []string{"nul\x00a", "nul\x00b", "bad\xff", "bad\xfe", `'; DROP TABLE x; -- "%_\`, "a/b", "名前 🙂\r\n", strings.Repeat("long", 3000)}
+		var children []tiered.Task
+		for i, text := range texts {
+			children = append(children, tiered.Task{Name: text, Group: text, Run: func(ctx context.Context) error {
+				w.note(text)
+				tiered.Logger(ctx).Info(text)
+				return errors.Join(tiered.SetResult(ctx, []byte(text)), tiered.SetCursor(ctx, text, i))
+			}})
+		}
+		w.start(job(
+			task("p", 1, func(ctx context.Context) error {
+				if err := tiered.Fork(ctx, children...); err != nil || w.note("p") > 1 {
+					return err
+				}
+				return errors.New("before\x00\xffafter")
+			}),
+			task("read", 2, func(ctx context.Context) error {
+				for i, text := range texts {
+					v, found, err := tiered.Cursor[int](ctx, text)
+					assert.True(w, err == nil && found && v == i, "cursor %d is %d, %v, %v", i, v, found, err)
+				}
+				return nil
+			}),
+		), tiered.Job{Name: "keyed", Run: noop})
+		id := w.fails("j")
+		var keyed []tiered.RunID
+		for _, text := range texts {
+			keyed = append(keyed, w.succeeds("keyed", tiered.WithUniqueKey(text), tiered.WithParams(text)))
+		}
+		w.reopen()
+		assert.Regexp(w, `(?s)before.*after`, w.status(id).Error)
+		require.NoError(w, w.rerun(id))
+		for i, text := range texts {
+			assert.Equal(w, 1, w.count(text), "child %d is known again by its name", i)
+			assert.Equal(w, text, w.task(id, "p/"+text).Group)
+			assert.Equal(w, keyed[i], w.submit("keyed", tiered.WithUniqueKey(text)))
+			assert.Equal(w, keyed[i:i+1], w.ids(tiered.RunFilter{Key: text}))
+			assert.Equal(w, text, w.status(keyed[i]).Key)
+			assert.Empty(w, w.ids(tiered.RunFilter{Job: text}))
+			assert.Empty(w, w.ids(tiered.RunFilter{Schedule: text}))
+			_, err := w.s.Schedule(w.ctx, text)
+			assert.ErrorIs(w, err, tiered.ErrNotFound)
+			for _, err := range w.s.Schedules(w.ctx, text) {
+				assert.Fail(w, "no schedule has this prefix", "%d: %v", i, err)
+			}
+		}
+	})
+}
