@@ -42,12 +42,12 @@ func (s postgresServer) newDatabase(ctx context.Context) (dbURL string, drop fun
 	return dbURL, func() { check(tryDrop()) }
 }
 
-func connect(ctx context.Context, dbURL string) *pgxpool.Pool {
+func connect(ctx context.Context, dbURL string, size int32) *pgxpool.Pool {
 	cfg := must(pgxpool.ParseConfig(dbURL))
-	cfg.MaxConns = poolSize
+	cfg.MaxConns = size
 	pool := must(pgxpool.NewWithConfig(ctx, cfg))
 	// Nobody is timed while connecting.
-	var conns [poolSize]*pgxpool.Conn
+	conns := make([]*pgxpool.Conn, size)
 	for i := range conns {
 		conns[i] = must(pool.Acquire(ctx))
 	}
@@ -59,7 +59,7 @@ func connect(ctx context.Context, dbURL string) *pgxpool.Pool {
 
 func (s postgresServer) pool(ctx context.Context) (_ *pgxpool.Pool, release func()) {
 	dbURL, drop := s.newDatabase(ctx)
-	pool := connect(ctx, dbURL)
+	pool := connect(ctx, dbURL, poolSize)
 	return pool, func() {
 		pool.Close()
 		drop()
@@ -111,7 +111,7 @@ func (s postgresServer) sleepers(ctx context.Context, nodes int) float64 {
 	}}
 	var n *node
 	for range nodes {
-		pool := connect(ctx, dbURL)
+		pool := connect(ctx, dbURL, poolSize/2) // four must fit in the default max_connections
 		defer pool.Close()
 		n = onPool(ctx, pool, tiered.Config{Workers: workersEach}, job)
 		defer n.close()
