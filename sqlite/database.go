@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/tiered-go/tiered/internal/sqlstore"
 	"github.com/tiered-go/tiered/internal/store"
@@ -20,6 +21,7 @@ type database struct {
 	end                      context.CancelFunc
 
 	version int64 // of the data, as the watcher last saw it
+	share   share // belongs to whoever has the writer
 }
 
 func newDatabase(path string) *database {
@@ -76,10 +78,12 @@ func (db *database) Read(ctx context.Context, fn func(sqlstore.Tx) error) error 
 // Write implements sqlstore.DB. Only BEGIN IMMEDIATE can meet a lock.
 func (db *database) Write(ctx context.Context, fn func(sqlstore.Tx) error) error {
 	return db.with(ctx, db.writer, func(c *conn) error {
+		began := db.share.wait()
 		if err := c.transact("BEGIN IMMEDIATE", fn); err != nil {
 			return err
 		}
 		err := c.end("COMMIT")
+		db.share.used(began)
 		if mayHaveCommitted(err) {
 			return fmt.Errorf("%w: %w", store.ErrUnsure, err)
 		}
@@ -107,4 +111,33 @@ func (db *database) close() error {
 		}
 	}
 	return err
+}
+
+// A share leaves other programs a turn at writing. They wait for the lock by trying
+// it every 100 ms, and can miss for many seconds a writer that commits back to back.
+type share struct {
+	owed time.Duration // time with the lock, less twice the time without
+	last time.Time     // when it was freed
+}
+
+const (
+	longestTurn = 2 * time.Second
+	othersTurn  = 110 * time.Millisecond
+)
+
+// wait pauses if the lock has hardly been free for a whole turn, and returns the time.
+func (s *share) wait() time.Time {
+	now := time.Now()
+	s.owed = max(s.owed-2*min(now.Sub(s.last), longestTurn), 0)
+	if s.owed < longestTurn {
+		return now
+	}
+	time.Sleep(othersTurn - now.Sub(s.last))
+	s.owed = 0
+	return time.Now()
+}
+
+func (s *share) used(since time.Time) {
+	s.last = time.Now()
+	s.owed += s.last.Sub(since)
 }

@@ -12,6 +12,8 @@ import (
 	"github.com/tiered-go/tiered/internal/store"
 )
 
+var errNotDatabase = errors.New("the file is not a SQLite database; use another path")
+
 // code returns SQLite's primary result code, or 0 if err is not from SQLite.
 func code(err error) int {
 	if e, ok := errors.AsType[*driver.Error](err); ok {
@@ -28,7 +30,7 @@ func explain(err error) error {
 	case lib.SQLITE_IOERR:
 		return fmt.Errorf("the disk failed, or is out of space or quota: %w", err)
 	case lib.SQLITE_NOTADB:
-		return fmt.Errorf("the file is not a SQLite database; use another path: %w", err)
+		return errNotDatabase
 	case lib.SQLITE_CORRUPT:
 		return fmt.Errorf("the file is damaged; restore it from a backup: %w", err)
 	case lib.SQLITE_READONLY, lib.SQLITE_CANTOPEN:

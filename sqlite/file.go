@@ -51,6 +51,10 @@ func create(name string) error {
 		return errors.New("it is a folder; name a file in it")
 	case err == nil && !info.Mode().IsRegular():
 		return errors.New("it is not a regular file")
+	case err == nil && info.Mode().Perm()&0o222 == 0: // SQLite would leave files of that mode beside it
+		return errors.New("it is read-only; the file and its folder must be writable")
+	case err == nil && info.Size() == 1: // SQLite takes that for empty, and would overwrite it
+		return errNotDatabase
 	case err == nil && info.Size() == 0 && info.Mode().Perm()&^ownerOnly != 0:
 		return os.Chmod(name, info.Mode().Perm()&ownerOnly)
 	case !errors.Is(err, fs.ErrNotExist):

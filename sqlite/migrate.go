@@ -54,7 +54,9 @@ func migrate(ctx context.Context, path string) (err error) {
 		return errors.New("its file system does not support SQLite's write-ahead log; use a local disk")
 	}
 	if version == len(formats) {
-		return nil
+		// SQLite opens a file that it may not write, and objects only to a write.
+		_, err := db.ExecContext(ctx, `DELETE FROM tiered_counter WHERE false`)
+		return err
 	}
 	var migrations []*goose.Migration
 	for i, statements := range formats {
@@ -76,11 +78,12 @@ func migrate(ctx context.Context, path string) (err error) {
 func inspect(ctx context.Context, db *sql.DB) (version int, err error) {
 	var encoding string
 	var versioned bool
-	var other sql.NullString
-	err = db.QueryRowContext(ctx, `SELECT (SELECT encoding FROM pragma_encoding),
-		EXISTS (SELECT 1 FROM pragma_table_info($1) WHERE name = 'version_id'),
-		(SELECT min(name) FROM sqlite_schema WHERE name LIKE 'tiered!_%' ESCAPE '!' AND name <> $1
-			AND (instr($2, ' ' || lower(name) || ' ') > 0))`, versionTable, formats[0]).Scan(&encoding, &versioned, &other)
+	var other sql.NullString // a name that we would create
+	err = db.QueryRowContext(ctx, `SELECT (SELECT encoding FROM pragma_encoding), versioned,
+		(SELECT min(name) FROM sqlite_schema WHERE name LIKE 'tiered!_%' ESCAPE '!'
+			AND (instr($2, ' ' || lower(name) || ' ') > 0 OR lower(name) = $1 AND NOT versioned))
+		FROM (SELECT EXISTS (SELECT 1 FROM pragma_table_info($1) WHERE name = 'version_id') AS versioned)`,
+		versionTable, formats[0]).Scan(&encoding, &versioned, &other)
 	if err == nil && versioned {
 		err = db.QueryRowContext(ctx, `SELECT coalesce(max(version_id), 0) FROM `+versionTable).Scan(&version)
 	}

@@ -16,10 +16,15 @@ func (s *Store) watchInbox(se *session) {
 	tick := time.NewTicker(s.cfg.InboxEvery)
 	defer tick.Stop()
 	failure := complaint{message: "tiered: cannot read the inbox; its rows wait"}
+	warned := map[string]bool{}
 	for !se.draining.Load() {
 		changed := s.cfg.Changed == nil || s.cfg.Changed(se.ctx)
 		if s.recheck.Swap(false) || changed || failure.made {
-			failure.about(se, s.TakeInbox(se.ctx))
+			err := s.TakeInbox(se.ctx)
+			if err == nil && s.cfg.Shared == nil { // elsewhere another node may have the job
+				err = s.warnOfStrays(se, warned)
+			}
+			failure.about(se, err)
 		}
 		select {
 		case <-tick.C:
@@ -27,6 +32,35 @@ func (s *Store) watchInbox(se *session) {
 			return
 		}
 	}
+}
+
+// mostStrays bounds the names of unknown jobs that are looked for and remembered.
+const mostStrays = 32
+
+// warnOfStrays logs, once for each name, that rows wait for an unknown job: a slip
+// in its spelling would otherwise show nowhere.
+func (s *Store) warnOfStrays(se *session, warned map[string]bool) error {
+	if len(warned) >= mostStrays {
+		return nil
+	}
+	var names []string
+	job := s.cfg.Dialect.InboxJob
+	first := func(test string) string {
+		return `(SELECT ` + job + ` FROM tiered_inbox WHERE ` + job + test + ` ORDER BY ` + job + ` LIMIT 1)`
+	}
+	err := s.read(se.ctx, func(tx Tx) error {
+		tx.Query(`WITH RECURSIVE j(name) AS (SELECT `+first(` >= ''`)+` UNION ALL SELECT `+first(` > j.name`)+` FROM j WHERE j.name IS NOT NULL)
+			SELECT substr(name, 1, 256) FROM j WHERE name IS NOT NULL`+limit("$1"), func(r Row) { names = append(names, r.Text(0)) }, int64(mostStrays))
+		return nil
+	})
+	_, declared := s.attached()
+	for _, name := range names {
+		if _, known := declared[name]; !known && !warned[name] {
+			warned[name] = true
+			se.Logger.Warn("tiered: rows of tiered_inbox wait for a job that is not registered; check its spelling and letter case", "job", name)
+		}
+	}
+	return err
 }
 
 // TakeInbox turns the inbox's rows into runs, as far as their jobs are declared here

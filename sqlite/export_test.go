@@ -1,0 +1,4 @@
+package sqlite
+
+// OpenWrapped is Open with something between the store and its database.
+var OpenWrapped = open
