@@ -217,7 +217,12 @@ func (s *Scheduler) fires(sc *scheduled) bool {
 	if sc.job == nil {
 		sc.job = s.jobs[sc.Job]
 	}
-	here := sc.job != nil && (sc.Declared == 0 || s.schedules.declared[sc.Name] != nil)
+	here := sc.job != nil
+	if d := s.schedules.declared[sc.Name]; d == nil {
+		here = here && sc.Declared == 0
+	} else { // until a changed declaration is stored, sc has the old timing
+		here = here && (d.saved || d.Declared == sc.Declared)
+	}
 	s.schedules.orphans = s.schedules.orphans || !here
 	return here
 }

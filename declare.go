@@ -173,7 +173,10 @@ func sameTiming(x, y *slots) bool {
 }
 
 // declaration is a schedule in a job's code.
-type declaration struct{ slots }
+type declaration struct {
+	slots
+	saved bool // the store has had it; Scheduler.mu guards this
+}
 
 func (s *Scheduler) declarations(j *Job, in place) (list []*declaration) {
 	schedules := j.Schedules
@@ -193,7 +196,7 @@ func (s *Scheduler) declarations(j *Job, in place) (list []*declaration) {
 		if sc.Job = cmp.Or(sc.Job, j.Name); sc.Job != j.Name {
 			at.fault("Job is %q; leave it empty, or declare the schedule in that job", sc.Job)
 		}
-		d := &declaration{s.checkSchedule(&sc, &at)}
+		d := &declaration{slots: s.checkSchedule(&sc, &at)}
 		text, _ := json.Marshal(d.Spec) // what fails to encode has been reported
 		hash := fnv.New64a()
 		_, _ = hash.Write(append(text, j.Name...))
@@ -232,7 +235,11 @@ func (s *Scheduler) saveDeclarations(ctx context.Context) error {
 	}
 	s.lock()
 	defer s.unlock()
-	t.unsaved = slices.DeleteFunc(t.unsaved, func(d *declaration) bool { return saved[d] })
+	t.unsaved = slices.DeleteFunc(t.unsaved, func(d *declaration) bool {
+		d.saved = saved[d]
+		return d.saved
+	})
+	s.adoptSchedules()
 	return nil
 }
 

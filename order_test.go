@@ -95,7 +95,7 @@ func TestTheErrorOfARunWrapsEachFailure(t *testing.T) {
 		run, err := r.run("job")
 		for _, err := range []error{err, r.Wait(t.Context(), run.ID)} {
 			var failures []tiered.TaskError
-			for _, inner := range err.(interface{ Unwrap() []error }).Unwrap() { //nolint:errorlint // to count them
+			for _, inner := range err.(interface{ Unwrap() []error }).Unwrap() {
 				if failure, ok := errors.AsType[*tiered.TaskError](inner); ok {
 					failures = append(failures, *failure)
 				}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -19,6 +20,7 @@ import (
 // mortal is one process's hold on a durable store. Once dead it writes nothing.
 type mortal struct {
 	*memstore.Store
+	slow atomic.Bool // reading schedules takes a second
 	mu   sync.Mutex
 	dead bool
 	fuse int // if positive, it dies just after that many more commits, and hears of no more
@@ -36,6 +38,13 @@ func (m *mortal) Commit(ctx context.Context, b *store.Batch) error {
 		return store.ErrClosed
 	}
 	return err
+}
+
+func (m *mortal) Schedules(ctx context.Context, f store.ScheduleFilter) ([]store.Schedule, error) {
+	if m.slow.Load() {
+		time.Sleep(second)
+	}
+	return m.Store.Schedules(ctx, f)
 }
 
 func (m *mortal) Detach() {}
@@ -160,6 +169,18 @@ func TestAScheduleThatTheCodeLacksIsKeptAndDoesNotFire(t *testing.T) {
 	})
 }
 
+func TestAJobThatIsRegisteredLateFiresNoSlotOfItsOldDeclaration(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var d diary
+		h := newHost(t, d.job(succeed, tiered.Schedule{Cron: "@hourly"}))
+		h.restart(day+minute, tiered.Job{Name: "other", Run: succeed})
+		h.process.slow.Store(true)
+		require.NoError(t, h.Register(d.job(succeed, tiered.Schedule{Cron: "@daily"})))
+		pass(day)
+		assert.Equal(t, times{2 * day}, d.slots())
+	})
+}
+
 func TestASlotYieldsAtMostOneRunAndNeverEarly(t *testing.T) {
 	seeds(t, 60, func(t *testing.T, rng *rand.Rand) {
 		random := func() tiered.Schedule {
@@ -168,7 +189,16 @@ func TestASlotYieldsAtMostOneRunAndNeverEarly(t *testing.T) {
 			sc.MaxLate, sc.Jitter = time.Duration(rng.IntN(2))*20*minute, time.Duration(rng.IntN(2))*7*minute
 			return sc
 		}
+		var mu sync.Mutex
+		var skew, furthest time.Duration
+		step := func(by time.Duration) time.Duration { // it returns the latest time that the clock has shown
+			mu.Lock()
+			defer mu.Unlock()
+			furthest, skew = max(furthest, elapsed()+skew), skew+by
+			return furthest
+		}
 		h := newHost(t, tiered.Job{Name: "job", Run: func(ctx context.Context) error {
+			assert.LessOrEqual(t, tiered.Info(ctx).Time.Sub(epoch), step(0), "early")
 			return work(time.Duration(tiered.Info(ctx).RunID%4) * 4 * minute)(ctx)
 		}})
 		h.set(random())
@@ -181,9 +211,10 @@ func TestASlotYieldsAtMostOneRunAndNeverEarly(t *testing.T) {
 			case 2, 3:
 				require.NoError(t, h.ResumeSchedule(ctx, "job"))
 			case 4:
-				step := time.Duration(rng.IntN(61)-30) * minute
-				h.skew += step
-				tiered.StepClock(h.Scheduler, step)
+				by := time.Duration(rng.IntN(61)-30) * minute
+				h.skew += by
+				step(by)
+				tiered.StepClock(h.Scheduler, by)
 			case 5:
 				h.process.dieAfter(rng.IntN(4))
 				pass(20 * minute)
@@ -197,7 +228,6 @@ func TestASlotYieldsAtMostOneRunAndNeverEarly(t *testing.T) {
 		runs := h.runs(tiered.RunFilter{})
 		for i, run := range runs {
 			require.True(t, i == 0 || run.Time.After(runs[i-1].Time), "run %d is for %v", run.ID, run.Time)
-			require.False(t, run.Started.Before(run.Time) && !run.Started.IsZero(), "run %d is early", run.ID)
 		}
 		assert.WithinDuration(t, time.Now().Add(h.skew), h.schedule("job").Next, 20*minute, "it goes on")
 		assert.Greater(t, h.schedule("job").Fired, 40)

@@ -293,6 +293,15 @@ func TestAWaitThatCouldNeverEndIsAnError(t *testing.T) {
 		assert.ErrorContains(t, r.Wait(t.Context(), a), "for ever")
 		assert.ErrorContains(t, r.Wait(t.Context(), b), "for ever")
 	})
+	bubble(t, "a child runs its parent's job, which waits for room", func(t *testing.T) {
+		r := startRig(t, tiered.Config{})
+		child := calls(r, "b", "a", 1)
+		child.MaxQueued = 1
+		require.NoError(t, r.Register(append(does(dispatches("b", 1, 2, 3, 4)), child)...))
+		ctx, cancel := context.WithTimeout(t.Context(), minute)
+		defer cancel()
+		assert.ErrorContains(t, r.Wait(ctx, r.submit("a")), "for ever")
+	})
 	bubble(t, "but not one that is only long", func(t *testing.T) {
 		r := startRig(t, tiered.Config{})
 		require.NoError(t, r.Register(tiered.Job{Name: "a", MaxConcurrent: 2, Run: func(ctx context.Context) error {

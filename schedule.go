@@ -3,7 +3,6 @@ package tiered
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"iter"
@@ -44,7 +43,7 @@ type Schedule struct {
 	End   time.Time `json:"end,omitzero"`
 	// TotalRuns, unless 0, ends the schedule after so many runs.
 	TotalRuns int `json:"totalRuns,omitzero"`
-	// Params are given to each run. They are read back as a [json.RawMessage].
+	// Params are given to each run. They are read back as a [encoding/json.RawMessage].
 	Params any `json:"params,omitzero"`
 	// CatchUp runs every missed slot, oldest first, one at a time. By default only
 	// the latest runs, and the others are dropped.
@@ -170,7 +169,10 @@ func (s *Scheduler) ResumeSchedule(ctx context.Context, name string) error {
 		if !record.Paused {
 			return errUnchanged
 		}
-		record.Paused, record.Mark = false, max(record.Mark, now)
+		record.Paused = false
+		if sc, err := s.slotsOf(*record); err == nil && sc.firstDue(now) != 0 { // upsertSchedule reports a fault
+			record.Mark = now
+		}
 		return nil
 	})
 }
@@ -374,7 +376,7 @@ func (s *Scheduler) scheduleStatus(record *store.Schedule) ScheduleStatus {
 		Fired: int(record.Fired), Missed: int(record.Missed), Run: RunID(record.Run),
 	}
 	if spec.Params != nil {
-		status.Params = json.RawMessage(slices.Clone(spec.Params))
+		status.Params = slices.Clone(spec.Params)
 	}
 	sc, err := s.slotsOf(*record)
 	if err != nil {

@@ -359,6 +359,19 @@ func TestAnEditKeepsWhatItDoesNotChange(t *testing.T) {
 	})
 }
 
+func TestAPauseThatNoSlotFallsInChangesNothing(t *testing.T) {
+	for _, sc := range []tiered.Schedule{{Delay: hour}, {Every: hour}, {At: at(2 * hour)}} {
+		bubble(t, sc.Describe(), func(t *testing.T) {
+			r := startRig(t, tiered.Config{}, new(diary).job(succeed, sc))
+			pass(70 * minute)
+			require.NoError(t, r.PauseSchedule(t.Context(), "job"))
+			pass(10 * minute)
+			require.NoError(t, r.ResumeSchedule(t.Context(), "job"))
+			assert.Equal(t, at(2*hour), r.schedule("job").Next)
+		})
+	}
+}
+
 func TestAnEditStepsOverASlotThatHasARun(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var d diary

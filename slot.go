@@ -97,7 +97,7 @@ func (sc *slots) skipTo(now int64) {
 // dropBacklog gives up the slots that CatchUp has yet to run, and counts them: a
 // schedule has one Mark, which a pause or new timing moves past them.
 func (sc *slots) dropBacklog(now int64) {
-	if first := sc.next(); sc.Spec.CatchUp && sc.repeats() && !sc.Paused && first != 0 && sc.due(first) <= now {
+	if first := sc.firstDue(now); first != 0 && sc.Spec.CatchUp && sc.repeats() && !sc.Paused {
 		sc.Mark = sc.lastDue(first, now)
 		countDropped(&sc.Schedule, sc.count(first, sc.Mark))
 	}
@@ -188,6 +188,14 @@ func (sc *slots) due(slot int64) int64 {
 	return saturatingAdd(slot, time.Duration(rand.NewPCG(name.Sum64(), uint64(slot)).Uint64()%uint64(most)))
 }
 
+// firstDue returns the next slot if it was due by t.
+func (sc *slots) firstDue(t int64) int64 {
+	if first := sc.next(); first != 0 && sc.due(first) <= t {
+		return first
+	}
+	return 0
+}
+
 // lastDue returns the last slot that was due by t; first is one that was.
 func (sc *slots) lastDue(first, t int64) int64 {
 	if !sc.repeats() {
@@ -217,8 +225,8 @@ type step struct {
 }
 
 func (sc *slots) step(now int64) step {
-	spec, first := sc.Spec, sc.next()
-	if first == 0 || sc.due(first) > now {
+	spec, first := sc.Spec, sc.firstDue(now)
+	if first == 0 {
 		return step{blocked: spec.Delay > 0 && sc.Run != 0}
 	}
 	last := sc.lastDue(first, now)

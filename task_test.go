@@ -322,9 +322,10 @@ func TestUserCodeThatBreaksBeforeATaskStopsNoSchedule(t *testing.T) {
 			r := startRig(t, tiered.Config{Workers: 1}, tiered.Job{Name: "job", Cron: "* * * * *", Run: succeed})
 			var lost list[int]
 			r.Subscribe(func(e tiered.Event) {
-				if e.Kind == tiered.EventsLost {
+				switch e.Kind {
+				case tiered.EventsLost:
 					lost.add(e.Lost)
-				} else if e.Kind == tiered.TaskStarted {
+				case tiered.TaskStarted:
 					_ = breaks(t.Context())
 				}
 			})
