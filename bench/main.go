@@ -28,6 +28,7 @@ var suites = []suite{
 	{"schedules", "many schedules, beside robfig/cron, gocron and netresearch/go-cron", schedulesSuite},
 	{"forks", "tasks found at run time, beside errgroup and DBOS", forksSuite},
 	{"postgres", "Submit and Wait on PostgreSQL, beside River and DBOS", postgresSuite},
+	{"observe", "the cost of alerts, metrics and traces", observeSuite},
 }
 
 func main() {
