@@ -3,7 +3,7 @@
 import {get, parseJSON, path, send} from './api.js';
 import {ask, toast} from './dialog.js';
 import {h} from './dom.js';
-import {DAY, fromLocalInput, json, localInput, now, plural} from './format.js';
+import {DAY, fromLocalInput, json, localInput, milliseconds, now, plural} from './format.js';
 import {field} from './parts.js';
 import {go, to} from './routes.js';
 
@@ -94,7 +94,10 @@ export function runSchedule(name) {
   }), complain);
 }
 
-export function backfill({name}) {
+const MOST_PREVIEWED = 1000;
+const NO_SLOT = 'The schedule has no slot in this period.';
+
+export function backfill({name, cron, every, zone}) {
   ask({
     title: `Backfill ${name}`,
     body: [
@@ -103,9 +106,22 @@ export function backfill({name}) {
       localTimeHint(),
     ],
     confirm: 'Backfill',
+    async foresee(fields) {
+      const from = Date.parse(fields.from), until = Date.parse(fields.to);
+      if (!(from < until)) return 'Choose a start that is before the end.';
+      if (every) return `That is about ${plural(Math.round((until - from) / milliseconds(every)), 'run')}.`;
+      try {
+        const {times} = await get('preview', {cron, zone, after: new Date(from - 1).toISOString(), count: MOST_PREVIEWED});
+        const slots = times.filter(time => Date.parse(time) < until).length;
+        if (!slots) return NO_SLOT;
+        return `That is ${plural(slots, 'run')}${slots === MOST_PREVIEWED ? ' or more' : ''}.`;
+      } catch (error) {
+        return error.message;
+      }
+    },
     async submit(fields) {
       const {ids} = await send('POST', path`schedules/${name}/backfill`, {from: fromLocalInput(fields.from), to: fromLocalInput(fields.to)});
-      if (!ids.length) throw new Error('The schedule has no slot in this period.');
+      if (!ids.length) throw new Error(NO_SLOT);
       toast(`${plural(ids.length, 'run')} queued.`);
       go(to.runs({schedule: name}));
     },

@@ -54,6 +54,7 @@ async function start() {
 }
 
 function navigate() {
+  document.querySelector('dialog')?.close(); // it asks about the view that is being left
   if (!session?.signedIn) return draw();
   const before = address;
   address = here();
@@ -77,7 +78,7 @@ function draw() {
   if (page?.error?.status === 401) return void start();
   document.title = `${page?.view.title ?? 'Sign in'} · tiered`;
   if (page) render(root, frame());
-  else if (session) render(root, signIn(session, start));
+  else if (session) render(root, signIn(session, draw, start));
   else if (sessionError) render(root, h('main', failure(sessionError, start)));
 }
 

@@ -93,7 +93,6 @@ export function roundStep(ms) {
 
 const units = {h: HOUR, m: MINUTE, s: SECOND, ms: 1, µs: 1e-3, ns: 1e-6};
 
-// goDuration shows a duration that the API wrote as Go does, such as "1h30m0s".
-export function goDuration(text) {
-  return text && duration([...text.matchAll(/([\d.]+)([a-zµ]+)/g)].reduce((sum, [, n, unit]) => sum + n * units[unit], 0));
-}
+// The API writes durations as Go does, such as "1h30m".
+export const milliseconds = text => [...text.matchAll(/([\d.]+)([a-zµ]+)/g)].reduce((sum, [, n, unit]) => sum + n * units[unit], 0);
+export const goDuration = text => text && duration(milliseconds(text));

@@ -70,8 +70,8 @@ export function runBadges(run) {
 
 export function runOrigin(run) {
   if (run.schedule) return link(to.schedule(run.schedule), run.schedule);
-  if (run.parent) return ['dispatched by ', link(to.run(run.parent, run.parentTask), `#${run.parent}`)];
-  if (run.cause) return [`${run.outcome} of `, link(to.run(run.cause), `#${run.cause}`)];
+  if (run.parent) return link(to.run(run.parent, run.parentTask), `dispatched by #${run.parent}`);
+  if (run.cause) return link(to.run(run.cause), `${run.outcome} of #${run.cause}`);
   return muted('submitted');
 }
 
@@ -86,8 +86,8 @@ export function runTable(runs) {
     ], 'grow'],
     ['State', run => h('.badges', badge(run.state), runBadges(run))],
     ['Origin', runOrigin, 'wide clip'],
-    ['Started', run => when(run.started), 'wide'],
-    ['Took', run => duration(took(run)), 'number'],
+    ['Started', run => when(run.started)],
+    ['Took', run => duration(took(run)), 'number wide'],
   ], runs, run => run.id);
 }
 

@@ -12,7 +12,7 @@ export function durations(newestFirst) {
   const good = points.filter(({run}) => run.state === 'succeeded');
   const line = good.map(({x, y}) => `${x},${y}`).join(' ');
   const summary = `Durations of ${runs.length} runs: the median is ${duration(median(runs.map(took)))}, the longest ${duration(longest)}.`;
-  return h('.durations', {role: 'img', 'aria-label': summary},
+  return h('.durations', {role: 'group', 'aria-label': summary},
     h('.plot',
       Array.from({length: steps + 1}, (_, n) => h('.level', {style: {bottom: percent(n / steps)}}, h('span', duration(n * step)))),
       good.length > 1 && h('svg', {viewBox: '0 0 1 1', preserveAspectRatio: 'none'},

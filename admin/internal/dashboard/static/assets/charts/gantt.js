@@ -88,7 +88,7 @@ export class Gantt {
     const forks = nested && row.children > 0;
     const time = duration(row.to - instant(task.started));
     const share = task.state === 'running' && task.total > 0 ? `${Math.floor(100 * (task.done ?? 0) / task.total)}%` : '';
-    const note = task.state === 'waiting' || row.from === undefined ? task.reason : [time, share, task.attempts > 1 && `${task.attempts} attempts`].filter(Boolean).join(' · ');
+    const note = task.state === 'waiting' || row.from === undefined ? task.reason : [time, share, task.attempts > 1 && `${task.attempts} attempts`, task.optional && task.error && 'optional'].filter(Boolean).join(' · ');
     const end = row.to ?? row.retries.at(-1)?.[1];
 
     return h('.gantt-row', {
@@ -140,7 +140,8 @@ export class Gantt {
     const box = document.querySelector('.gantt');
     if (!box || index < 0) return;
     const top = index * ROW, room = box.clientHeight - 2 * ROW; // less the axis and the row itself
-    box.scrollTop = Math.min(top, Math.max(box.scrollTop, top - room));
+    const near = Math.min(top, Math.max(box.scrollTop, top - room));
+    box.scrollTop = Math.abs(near - box.scrollTop) > room ? top - room / 2 : near;
     if (box.contains(document.activeElement)) box.querySelector('[aria-selected=true]').focus({preventScroll: true});
   }
 

@@ -29,7 +29,7 @@ export function timescale(spans, marks) {
     part.x = left;
     left += (part.to - part.from) * scale + BREAK;
     // After a break the marks count from its end. None comes so close to a break that the labels would collide.
-    const room = i < parts.length - 1 ? step / 2 : 0;
+    const room = i < parts.length - 1 ? step * 0.8 : 0;
     for (let n = 0; n * step + room <= part.to - part.from; n++) {
       ticks.push({x: part.x + n * step * scale, label: i > 0 && n === 0 ? `${breaks.at(-1).label} later` : duration(n * step)});
     }

@@ -1,11 +1,14 @@
 import {get} from '../api.js';
 import {h} from '../dom.js';
-import {capital, count, duration, instant, now, plural, relative, took} from '../format.js';
+import {capital, count, date, duration, plural, relative, took} from '../format.js';
 import {icon} from '../icons.js';
-import {badge, card, empty, header, link, mark, meter, muted, runError, when} from '../parts.js';
+import {badge, card, empty, header, link, mark, muted, runError, when} from '../parts.js';
 import {to} from '../routes.js';
 
 const SHOWN = 6;
+const LISTED = 20; // the most that the API puts in one of its lists
+
+const countListed = ({length}) => length < LISTED ? String(length) : `${LISTED}+`;
 
 export default () => ({
   title: 'Overview',
@@ -22,7 +25,7 @@ export default () => ({
       verdict(data, failingJobs),
       h('.tiles',
         tile('Failing jobs', count(failingJobs), to.jobs() + '?show=failing', failingJobs && 'failed'),
-        tile('Late runs', count(late.length) + (late.length === 20 ? '+' : ''), to.runs({late: 'true'}), late.length && 'warning'),
+        tile('Late runs', countListed(late), to.runs({late: 'true'}), late.length && 'warning'),
         tile('Running', count(total('running')), to.runs({state: 'running'})),
         tile('Waiting', count(total('waiting')), to.runs({state: 'waiting'})),
         tile('Busy workers', [count(stats.busy), muted(` of ${count(stats.workers)}`)], to.workers())),
@@ -30,15 +33,14 @@ export default () => ({
         failing.map(run => item(run, badge('failed', 'Failing'), runError(run), when(run.finished))),
         late.map(run => item(run, badge('warning', 'Late'), run.reason ?? `Running for ${duration(took(run))}`, ['due ', when(run.due)])))),
       h('.columns',
-        h('.stack',
-          card('In progress', {aside: link(to.runs(), 'All runs')}, unfinished.length
-            ? h('ul.list', unfinished.slice(0, SHOWN).map(inProgress))
-            : empty('runs', 'Nothing is running', upcoming.length ? `The next run starts ${relative(upcoming[0].next)}.` : 'Start a run from its job’s page.')),
-          failed.length > 0 && card('Earlier failures', {aside: link(to.runs({state: 'failed'}), 'All failures')},
-            h('ul.list', failed.slice(0, SHOWN).map(run => item(run, mark('failed'), runError(run), when(run.finished)))))),
+        card('In progress', {aside: link(to.runs(), 'All runs')}, unfinished.length
+          ? h('ul.list', unfinished.slice(0, SHOWN).map(inProgress))
+          : empty('runs', 'Nothing is running', upcoming.length ? `The next run starts ${relative(upcoming[0].next)}.` : 'Start a run from its job’s page.')),
         card('Next up', {aside: link(to.schedules(), 'All schedules')}, upcoming.length
           ? h('ul.list', upcoming.slice(0, SHOWN).map(nextUp))
           : empty('schedules', 'Nothing is scheduled', 'Give a job a Cron in code, or add a schedule here.'))),
+      failed.length > 0 && card('Earlier failures', {aside: link(to.runs({state: 'failed'}), 'All failures')},
+        h('ul.list', failed.slice(0, SHOWN).map(run => item(run, mark('failed'), runError(run), when(run.finished))))),
     ];
   },
 });
@@ -46,8 +48,8 @@ export default () => ({
 function verdict({healthy, problem, late}, failingJobs) {
   const faults = [
     failingJobs > 0 && `${plural(failingJobs, 'job')} ${failingJobs === 1 ? 'is' : 'are'} failing`,
-    late.length > 0 && (late.length === 1 ? 'a run is late' : 'runs are late'),
-  ].filter(Boolean).join(' and ').replace(/^[a-z]/, letter => letter.toUpperCase());
+    late.length > 0 && `${countListed(late)} ${late.length === 1 ? 'run is' : 'runs are'} late`,
+  ].filter(Boolean).join(' and ');
   const [state, shape, title, text] =
     !healthy ? ['failed', 'warning', 'The scheduler is not working', problem]
       : failingJobs ? ['failed', 'failed', faults, 'A job is failing until one of its runs succeeds. Open a run to see why, and to rerun it.']
@@ -61,14 +63,13 @@ const tile = (label, value, href, state) => h('a.card.tile', {href, class: state
 function item(run, sign, detail, aside) {
   return h('li', {key: run.id}, h('a', {href: to.run(run.id)},
     sign,
-    h('.what', h('span.name', run.job, ' ', muted(`#${run.id}`)), typeof detail === 'string' ? h('.detail', detail) : detail),
+    h('.what', h('span.name', run.job, ' ', muted(`#${run.id}`)), h('.detail', detail)),
     h('span', aside)));
 }
 
 function inProgress(run) {
   if (run.state === 'waiting') return item(run, mark('waiting'), run.reason, ['due ', when(run.due)]);
-  const left = instant(run.estimate) - now();
-  return item(run, mark('running'), left > 0 ? meter(took(run), took(run) + left, 'Time taken of the estimate') : `Started ${relative(run.started)}`, duration(took(run)));
+  return item(run, mark('running'), `Started ${date(run.started)}${run.node ? ` on ${run.node}` : ''}`, duration(took(run)));
 }
 
 function nextUp({name, job, description, next}) {

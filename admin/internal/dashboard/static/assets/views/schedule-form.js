@@ -6,6 +6,8 @@ import {h} from '../dom.js';
 import {capital, fromLocalInput, localInput, relative, zoned} from '../format.js';
 import {button, card, field, muted, notice, problem, select} from '../parts.js';
 
+const PREVIEWED = 6;
+
 const kinds = [['cron', 'Cron expression'], ['every', 'At a fixed rate'], ['delay', 'After each run ends'], ['at', 'Once']];
 const overlaps = [['no-overlap', 'Wait for it'], ['allow-overlap', 'Run beside it'], ['cancel-previous', 'Cancel it']];
 const times = ['at', 'start', 'end'];
@@ -15,6 +17,19 @@ const settings = [...new Set(['job', 'params', 'overlap', ...timing, ...advanced
 
 const pick = (schedule, names) => Object.fromEntries(names.map(name => [name, schedule[name]]));
 const fingerprint = schedule => JSON.stringify(pick(schedule, settings));
+
+// nextTimes describes the timing of a schedule that would replace the saved one.
+async function nextTimes(schedule, saved) {
+  if (!kinds.some(([kind]) => schedule[kind])) return undefined;
+  const query = {...pick(schedule, timing), count: PREVIEWED};
+  const preview = await get('preview', query);
+  // An interval that is already running keeps its rhythm, while a preview counts from now.
+  if (!schedule.cron && !schedule.at && saved.next && timing.every(name => schedule[name] === saved[name])) {
+    preview.times = [saved.next, ...(await get('preview', {...query, initialDelay: '', start: '', after: saved.next})).times];
+  }
+  const left = schedule.totalRuns ? Math.max(0, schedule.totalRuns - (saved.fired ?? 0)) : Infinity;
+  return {...preview, times: preview.times.slice(0, Math.min(left, PREVIEWED))};
+}
 
 export class ScheduleForm {
   #version = 0; // the form's key: a new one refills the fields
@@ -48,9 +63,7 @@ export class ScheduleForm {
 
   async #preview(schedule) {
     const edit = ++this.#edits;
-    const preview = kinds.some(([kind]) => schedule[kind])
-      ? await get('preview', {...pick(schedule, timing), count: 6}).catch(error => ({error}))
-      : await undefined;
+    const preview = await nextTimes(schedule, this.latest ?? this.base).catch(error => ({error}));
     if (edit !== this.#edits) return;
     this.preview = preview;
     this.page.redraw();
@@ -116,6 +129,7 @@ export class ScheduleForm {
             (kind === 'every' || kind === 'delay') && text('First run after', 'initialDelay', 'One period'),
             text('Time zone', 'zone', 'The scheduler’s own', undefined, {list: 'zones'})),
           kind === 'at' && localTimeHint(),
+          this.preview && h('strong.without-panel', {'aria-hidden': true}, capital(this.preview.error?.message ?? this.preview.description)),
           paramsField(base.params),
           h('details', {open: advanced.some(name => base[name]) || (base.overlap ?? 'no-overlap') !== 'no-overlap'},
             h('summary', 'Limits, overlap and missed slots'),
@@ -146,6 +160,7 @@ export class ScheduleForm {
     return [
       h('p', h('strong', capital(description))),
       times.length ? h('ol.times', times.map(time => h('li', zoned(time), muted(relative(time))))) : h('p.muted', 'It will not fire again.'),
+      this.kind === 'delay' && h('p.hint', 'Each will be later by the time that the runs before it take.'),
       this.latest?.paused && h('p.hint', 'None of these fire while the schedule is paused.'),
     ];
   }

@@ -50,5 +50,5 @@ function rowActions(schedule, page) {
   const verb = schedule.paused ? 'Resume' : 'Pause';
   return h('.actions',
     button(h('span.wide', verb), () => togglePause(schedule, page.refresh), {shape: schedule.paused ? 'rerun' : 'pause', kind: 'quiet', label: `${verb} ${schedule.name}`}),
-    button(h('span.wide', 'Run now'), () => runSchedule(schedule.name), {shape: 'play', kind: 'quiet', label: `Run ${schedule.name} now`}));
+    button(h('span.wide', 'Run now'), () => runSchedule(schedule.name), {shape: 'play', kind: 'quiet', label: `Run now: ${schedule.name}`}));
 }

@@ -1,18 +1,23 @@
-import {send} from '../api.js';
-import {h, render} from '../dom.js';
+import {get, send} from '../api.js';
+import {h} from '../dom.js';
 import {button, field, problem} from '../parts.js';
 
 export const brand = () => [h('img', {src: 'assets/logo.svg', alt: '', width: 26, height: 26}), 'tiered'];
 
-export function signIn({tokenSignIn}, done) {
+let refusal;
+
+export function signIn({tokenSignIn}, redraw, done) {
   async function onsubmit(event) {
     event.preventDefault();
     const form = event.target;
     try {
       await send('POST', 'session', {token: form.token.value.trim()});
+      if (!(await get('session')).signedIn) throw new Error('The token is right, but the browser did not keep the cookie. Allow cookies for this site.');
+      refusal = undefined;
       done();
     } catch (error) {
-      render(form.querySelector('.refusal'), problem(error));
+      refusal = error;
+      redraw();
       form.token.select();
     }
   }
@@ -24,7 +29,7 @@ export function signIn({tokenSignIn}, done) {
       h('input', {hidden: true, name: 'username', value: 'tiered', autocomplete: 'username'}), // for password managers
       field('Access token', h('input', {type: 'password', name: 'token', required: true, autocomplete: 'current-password'}),
         'Whoever runs this scheduler has it.'),
-      h('.refusal'),
+      refusal && problem(refusal),
       h('button.button.primary', {type: 'submit'}, 'Sign in'),
     ] : [
       h('p.muted', 'The application that hosts this dashboard decides who may see it. Sign in there, then come back.'),

@@ -1,0 +1,223 @@
+package admin_test
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"regexp"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/chromedp/chromedp"
+	"github.com/chromedp/chromedp/kb"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"github.com/tiered-go/tiered"
+	"github.com/tiered-go/tiered/admin"
+)
+
+const (
+	operatorToken = "operator-token-for-the-browser-tests"
+	viewerToken   = "viewer-token-for-the-browser-tests"
+)
+
+// startChromium returns a context from which tabs are opened.
+func startChromium(t testing.TB) context.Context {
+	t.Helper()
+	path, err := exec.LookPath("chromium")
+	if err != nil {
+		require.Empty(t, os.Getenv("CI"), "CI must install chromium")
+		t.Skip("the dashboard's tests need chromium on PATH")
+	}
+	options := append(chromedp.DefaultExecAllocatorOptions[:], // these turn background networking off
+		chromedp.ExecPath(path), chromedp.DisableGPU, chromedp.Flag("no-sandbox", os.Geteuid() == 0),
+		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true),
+		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost"),
+		chromedp.Flag("lang", "en-US"), chromedp.Env("TZ=Asia/Tokyo"))
+	ctx, cancel := chromedp.NewExecAllocator(context.WithoutCancel(t.Context()), options...)
+	t.Cleanup(cancel)
+	ctx, cancel = chromedp.NewContext(ctx)
+	t.Cleanup(cancel)
+	require.NoError(t, chromedp.Do(ctx))
+	return ctx
+}
+
+// A tab shows the dashboard of a started scheduler of its own, served under a prefix. The test fails if the page
+// throws, logs, or breaks the content security policy.
+type tab struct {
+	t    testing.TB
+	ctx  context.Context
+	s    *tiered.Scheduler
+	base string
+	down atomic.Bool // answer as a proxy does when the scheduler is gone
+}
+
+// Chromium logs every refusal, and the tests ask for these.
+var expectedRefusal = regexp.MustCompile(`^Failed to load resource: the server responded with a status of (4\d\d|502)`)
+
+func openTab(browser context.Context, t testing.TB, jobs ...tiered.Job) *tab {
+	t.Helper()
+	quiet := slog.New(slog.DiscardHandler)
+	s, err := tiered.New(tiered.Config{Logger: quiet, Location: time.UTC, Pools: map[string]tiered.Pool{"db": {Limit: 2}}})
+	require.NoError(t, err)
+	require.NoError(t, s.Register(jobs...))
+	require.NoError(t, s.Start(t.Context()))
+	t.Cleanup(func() { _ = s.Shutdown(t.Context()) }) // that context has ended, so this cancels what still runs
+	handler, err := admin.New(s, admin.Config{Token: operatorToken, ReadOnlyToken: viewerToken, Logger: quiet})
+	require.NoError(t, err)
+
+	b := &tab{t: t, s: s}
+	server := httptest.NewServer(http.StripPrefix("/ops/tiered", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if b.down.Load() {
+			http.Error(w, "bad gateway", http.StatusBadGateway)
+			return
+		}
+		handler.ServeHTTP(w, r)
+	})))
+	t.Cleanup(server.Close)
+	b.base = server.URL + "/ops/tiered/"
+
+	ctx, closeTab := chromedp.NewContext(browser, chromedp.WithNewBrowserContext())
+	require.NoError(t, chromedp.Do(ctx))
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
+	b.ctx = ctx
+	var reading sync.WaitGroup
+	messages := chromedp.Console(ctx)
+	reading.Go(func() {
+		for message, err := range messages {
+			if err == nil && message.Type != "debug" {
+				assert.Regexp(t, expectedRefusal, message.Text, "in the console, from %s:%d", message.URL, message.Line+1)
+			}
+		}
+	})
+	t.Cleanup(func() {
+		closeTab()
+		cancel()
+		reading.Wait()
+	})
+	b.do(chromedp.EmulateViewport(1400, 900))
+	return b
+}
+
+func (b *tab) do(steps ...chromedp.Action[chromedp.Void]) {
+	b.t.Helper()
+	require.NoError(b.t, chromedp.Do(b.ctx, steps...))
+}
+
+// script is fmt.Sprintf with the arguments written as JavaScript values.
+func script(format string, args ...any) string {
+	values := make([]any, len(args))
+	for i, arg := range args {
+		values[i], _ = json.Marshal(arg)
+	}
+	return fmt.Sprintf(format, values...)
+}
+
+func evaluate[T any](b *tab, expression string) T {
+	b.t.Helper()
+	value, err := chromedp.Run(b.ctx, chromedp.Evaluate[T](expression, chromedp.EvalAwaitPromise))
+	require.NoError(b.t, err, expression)
+	return value
+}
+
+func (b *tab) until(condition string) {
+	b.t.Helper()
+	for deadline := time.Now().Add(30 * time.Second); time.Now().Before(deadline); time.Sleep(20 * time.Millisecond) {
+		// An error means that the page is still loading.
+		if ok, _ := chromedp.Run(b.ctx, chromedp.Evaluate[bool]("Boolean("+condition+")")); ok {
+			return
+		}
+	}
+	require.FailNow(b.t, "never true: "+condition, "the page says: %q", b.text("body"))
+}
+
+// see waits until an element that matches the selector shows the text.
+func (b *tab) see(selector, text string) {
+	b.t.Helper()
+	b.until(script(`[...document.querySelectorAll(%s)].some(e => e.innerText.includes(%s))`, selector, text))
+}
+
+func (b *tab) text(selector string) string {
+	b.t.Helper()
+	return evaluate[string](b, script(`document.querySelector(%s).innerText`, selector))
+}
+
+func (b *tab) count(selector string) int {
+	b.t.Helper()
+	return evaluate[int](b, script(`document.querySelectorAll(%s).length`, selector))
+}
+
+// click waits for an element whose text or label begins with name, and clicks it with the mouse.
+func (b *tab) click(selector, name string) {
+	b.t.Helper()
+	element := script(`[...document.querySelectorAll(%s)].find(e => (e.ariaLabel ?? e.innerText).trim().startsWith(%s))`, selector, name)
+	b.until(element)
+	at := evaluate[[2]float64](b, `(e => {
+		e.scrollIntoView({block: 'center'});
+		const box = e.getClientRects()[0];
+		return [box.x + Math.min(box.width / 2, 40), box.y + box.height / 2];
+	})(`+element+`)`)
+	b.do(chromedp.MouseClickXY(at[0], at[1]))
+}
+
+// fill types over what a field holds.
+func (b *tab) fill(selector, text string) {
+	b.t.Helper()
+	b.until(script(`(e => e && (e.focus(), e.select(), true))(document.querySelector(%s))`, selector))
+	b.do(chromedp.KeyEvent(kb.Backspace + text))
+}
+
+// choose sets a select or a date field, which headless Chromium gives no picker.
+func (b *tab) choose(selector, value string) {
+	b.t.Helper()
+	b.until(script(`(e => e && (e.value = %[2]s, ['input', 'change'].map(kind => e.dispatchEvent(new Event(kind, {bubbles: true})))))(document.querySelector(%[1]s))`, selector, value))
+}
+
+func (b *tab) visit(route string, args ...any) {
+	b.t.Helper()
+	b.until(script(`(location.hash = %s, true)`, fmt.Sprintf(route, args...)))
+}
+
+func (b *tab) signIn(token string) *tab {
+	b.t.Helper()
+	b.do(chromedp.Navigate(b.base))
+	b.fill("[name=token]", token+kb.Enter)
+	b.see("h1", "Overview")
+	return b
+}
+
+// run runs a job to its end, whatever that is.
+func (b *tab) run(job string, options ...tiered.RunOption) tiered.RunID {
+	b.t.Helper()
+	id, err := b.s.Run(b.t.Context(), job, options...)
+	require.NotZero(b.t, id, "%v", err)
+	return id
+}
+
+func (b *tab) status(id tiered.RunID) tiered.RunStatus {
+	b.t.Helper()
+	status, err := b.s.Status(b.t.Context(), id)
+	require.NoError(b.t, err)
+	return status
+}
+
+func (b *tab) schedule(name string) tiered.ScheduleStatus {
+	b.t.Helper()
+	status, err := b.s.Schedule(b.t.Context(), name)
+	require.NoError(b.t, err)
+	return status
+}
+
+// buttons lists the labels of the buttons in the view.
+func (b *tab) buttons() string {
+	b.t.Helper()
+	return strings.Join(evaluate[[]string](b, `[...document.querySelectorAll('main .button')].map(e => e.innerText)`), "|")
+}
