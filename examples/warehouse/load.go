@@ -1,0 +1,194 @@
+package main
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/tiered-go/tiered"
+)
+
+const (
+	jobName  = "warehouse"
+	dayMilli = 24 * 60 * 60 * 1000
+	pages    = 5 // in which a source is read
+)
+
+var pools = map[string]tiered.Pool{"sources": {Limit: 3}}
+
+// warehouse loads the sources into daily figures. Each task takes only its [tiered.Window], and replaces rows by
+// their key, so it can be retried, rerun or killed at any point without losing or doubling anything.
+type warehouse struct {
+	files
+	past time.Duration // how much trade the sources begin with
+
+	// connect stands in for the network. It is called before each page is read from a source.
+	connect func(ctx context.Context, source string) error
+}
+
+var errReset = errors.New("crm: connection reset by peer")
+
+// flakyCRM fails the first attempt of every run.
+func flakyCRM(ctx context.Context, source string) error {
+	if source == "crm" && tiered.Info(ctx).Attempt == 1 {
+		return errReset
+	}
+	return nil
+}
+
+// job has three groups that advance on their own, and a fourth for the dimension that two of them share.
+func (w warehouse) job(cron string) tiered.Job {
+	retry := tiered.Retry{Attempts: 3, Delay: 100 * time.Millisecond}
+	products := []string{"products"}
+	return tiered.Job{
+		Name:          jobName,
+		Cron:          cron,
+		MaxConcurrent: 1,
+		Tasks: []tiered.Task{
+			{Name: "fill-sources", Tier: 0, Run: w.fillSources},
+
+			{Name: "extract-orders", Tier: 1, Group: "orders", Run: w.extract("shop", "orders"), Pool: "sources", Retry: retry},
+			{Name: "extract-customers", Tier: 1, Group: "customers", Run: w.extract("crm", "customers"), Pool: "sources", Retry: retry},
+			{Name: "extract-stock", Tier: 1, Group: "stock", Run: w.extract("depot", "stock"), Pool: "sources", Retry: retry},
+			{Name: "build-products", Tier: 1, Group: "products", Run: w.buildProducts},
+
+			{Name: "clean-orders", Tier: 2, Group: "orders", Run: w.step(cleanOrders, "orders")},
+			{Name: "clean-customers", Tier: 2, Group: "customers", Run: w.step(cleanCustomers, "customers")},
+			{Name: "clean-stock", Tier: 2, Group: "stock", Run: w.step(cleanStock, "stock")},
+
+			{Name: "sum-orders", Tier: 3, Group: "orders", After: products, Run: w.sumOrders},
+			{Name: "sum-customers", Tier: 3, Group: "customers", Run: w.step(sumCustomers, "customers")},
+			{Name: "sum-stock", Tier: 3, Group: "stock", After: products, Run: w.step(sumStock, "stock", "products")},
+
+			{Name: "report", Tier: 4, Run: w.report}, // no group, so it waits for them all
+		},
+	}
+}
+
+const (
+	cleanOrders = `
+		INSERT OR REPLACE INTO orders.clean
+		SELECT id, at / :day, channel, upper(trim(sku)), quantity FROM orders.raw
+		WHERE at >= :from AND at < :to AND lower(trim(status)) = 'paid' AND quantity > 0`
+	cleanCustomers = `
+		INSERT OR REPLACE INTO customers.clean
+		SELECT id, at / :day, lower(email), coalesce(upper(trim(country)), 'unknown') FROM customers.raw
+		WHERE at >= :from AND at < :to AND email LIKE '%@%'`
+	cleanStock = `
+		INSERT OR REPLACE INTO stock.clean
+		SELECT id, at / :day, sku, iif(lower(direction) = 'in', units, -units) FROM stock.raw
+		WHERE at >= :from AND at < :to AND direction != 'count'`
+
+	// A day that the window touches is summed again as a whole.
+	touchedDays = `day BETWEEN :from / :day AND :to / :day`
+
+	sumChannel = `
+		INSERT OR REPLACE INTO orders.daily
+		SELECT day, channel, category, count(*), sum(quantity * price) FROM orders.clean JOIN products.dimension USING (sku)
+		WHERE channel = :channel AND ` + touchedDays + ` GROUP BY day, category`
+	sumCustomers = `
+		INSERT OR REPLACE INTO customers.daily
+		SELECT day, country, count(*) FROM customers.clean WHERE ` + touchedDays + ` GROUP BY day, country`
+	sumStock = `
+		INSERT OR REPLACE INTO stock.daily
+		SELECT day, category, sum(change) FROM stock.clean JOIN products.dimension USING (sku)
+		WHERE ` + touchedDays + ` GROUP BY day, category`
+)
+
+// written is the result of a task that writes rows.
+type written struct {
+	Rows int64 `json:"rows"`
+}
+
+// window returns the task's window as the arguments :from and :to, with :day, the length of one.
+func window(ctx context.Context) ([]any, error) {
+	from, to, err := tiered.Window(ctx)
+	if err != nil {
+		return nil, err
+	}
+	tiered.Logger(ctx).Info("window", "from", from.Format(time.DateTime), "to", to.Format(time.DateTime))
+	return []any{sql.Named("from", from.UnixMilli()), sql.Named("to", to.UnixMilli()), sql.Named("day", dayMilli)}, nil
+}
+
+// extract copies what is new in a source's table to the group of the same name, a page at a time.
+func (w warehouse) extract(source, table string) func(context.Context) error {
+	return func(ctx context.Context) error {
+		args, err := window(ctx)
+		if err != nil {
+			return err
+		}
+		return w.with(ctx, []string{source, table}, func(db *sql.Conn) error {
+			var first, last, total, done int64
+			err := db.QueryRowContext(ctx, fmt.Sprintf(`
+				SELECT coalesce(min(id), 0), coalesce(max(id), -1), count(*) FROM %s.%s WHERE at >= :from AND at < :to`,
+				source, table), args...).Scan(&first, &last, &total)
+			if err != nil {
+				return err
+			}
+			size := (last-first)/pages + 1
+			for id := first; id <= last; id += size {
+				if err := w.connect(ctx, source); err != nil {
+					return err
+				}
+				rows, err := exec(ctx, db, fmt.Sprintf(`INSERT OR REPLACE INTO %[2]s.raw SELECT * FROM %[1]s.%[2]s WHERE id BETWEEN ? AND ?`,
+					source, table), id, min(id+size-1, last))
+				if err != nil {
+					return err
+				}
+				done += rows
+				tiered.Progress(ctx, done, total)
+			}
+			tiered.Logger(ctx).Info("copied", "rows", done)
+			return tiered.SetResult(ctx, written{done})
+		})
+	}
+}
+
+// buildProducts reads the whole catalog each time, since it is small.
+func (w warehouse) buildProducts(ctx context.Context) error {
+	return w.record(ctx, []string{"shop", "products"}, `
+		INSERT OR REPLACE INTO products.dimension
+		SELECT sku, lower(category), CAST(round(price * 100) AS INTEGER) FROM shop.catalog`)
+}
+
+// step is a task that runs one statement over its window.
+func (w warehouse) step(statement string, databases ...string) func(context.Context) error {
+	return func(ctx context.Context) error {
+		args, err := window(ctx)
+		if err != nil {
+			return err
+		}
+		return w.record(ctx, databases, statement, args...)
+	}
+}
+
+// sumOrders forks a task for each sales channel, since only the data says which there are.
+func (w warehouse) sumOrders(ctx context.Context) error {
+	args, err := window(ctx)
+	if err != nil {
+		return err
+	}
+	channels, err := query(ctx, w.files, []string{"orders"}, func(channel *string) []any { return []any{channel} },
+		`SELECT DISTINCT channel FROM orders.clean WHERE `+touchedDays+` ORDER BY channel`, args...)
+	if err != nil {
+		return err
+	}
+	var tasks []tiered.Task
+	for _, channel := range channels {
+		tasks = append(tasks, tiered.Task{Name: channel, Run: func(ctx context.Context) error {
+			return w.record(ctx, []string{"orders", "products"}, sumChannel, append([]any{sql.Named("channel", channel)}, args...)...)
+		}})
+	}
+	return tiered.Fork(ctx, tasks...)
+}
+
+// record runs a statement and makes the number of rows that it wrote the task's result.
+func (w warehouse) record(ctx context.Context, databases []string, statement string, args ...any) error {
+	rows, err := w.write(ctx, databases, statement, args...)
+	if err != nil {
+		return err
+	}
+	return tiered.SetResult(ctx, written{rows})
+}
