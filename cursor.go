@@ -129,9 +129,12 @@ func (s *Scheduler) readCursor(ctx context.Context, t taskRef, key string) ([]by
 	if err := checkCursor(strings.TrimPrefix(key, cursorPrefix), count); err != nil {
 		return nil, err
 	}
-	value, err := s.store.Cursor(ctx, t.run.job.Name, key)
-	if err != nil {
-		return nil, storeError(err)
+	var value []byte
+	if err := persevere(ctx, func(ctx context.Context) (err error) {
+		value, err = s.store.Cursor(ctx, t.run.job.Name, key)
+		return storeError(err)
+	}); err != nil {
+		return nil, err
 	}
 	s.relock()
 	if t.records[t.i].phase == over { // the caller is a goroutine that the task left behind

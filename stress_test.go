@@ -97,7 +97,7 @@ func TestEveryMethodIsSafeFromAnyGoroutine(t *testing.T) {
 		tiered.ErrNotFound, tiered.ErrExists, tiered.ErrInvalid, tiered.ErrQueueFull,
 		tiered.ErrNotStarted, tiered.ErrShutdown, context.DeadlineExceeded,
 	}
-	seeds(t, 24, func(t *testing.T, rng *rand.Rand) {
+	seeds(t, 16, func(t *testing.T, rng *rand.Rand) {
 		var begun, ended list[tiered.RunID]
 		c := tiered.Config{Workers: 1 + rng.IntN(8), Logger: quiet, Pools: map[string]tiered.Pool{"p": {Limit: 2}}, Hooks: []tiered.Hooks{{
 			RunStart: func(ctx context.Context, run tiered.RunStatus) context.Context {

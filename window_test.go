@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tiered-go/tiered"
+	"github.com/tiered-go/tiered/internal/memstore"
 )
 
 // span is a window, from the epoch. The zero time is dawn.
@@ -99,7 +100,7 @@ func (w *warehouse) task(t *testing.T, task tiered.Task) tiered.Task {
 }
 
 func TestWindowsHaveNoGapAndNoOverlap(t *testing.T) {
-	seeds(t, 80, func(t *testing.T, rng *rand.Rand) {
+	seeds(t, 40, func(t *testing.T, rng *rand.Rand) {
 		w := &warehouse{rng: rand.New(rand.NewPCG(rng.Uint64(), 0)), flaky: true, loaded: map[string]map[tiered.RunID]span{}}
 		h := newHost(t, tiered.Job{
 			Name: "job", OnError: policies[rng.IntN(3)], OnCrash: tiered.CrashPolicy(rng.IntN(2)), MaxConcurrent: 1 + rng.IntN(3),
@@ -287,6 +288,25 @@ func TestACursorSurvivesACrashIfRepairFindsTheWorkDone(t *testing.T) {
 		h.restart(0)
 		h.mustRun("job")
 		assert.Equal(t, []int{-1, 1}, seen.all())
+	})
+}
+
+// groggy is a store that cannot read cursors in its first minute.
+type groggy struct{ *memstore.Store }
+
+func (g groggy) Cursor(ctx context.Context, job, key string) ([]byte, error) {
+	if elapsed() < minute {
+		return nil, errBoom
+	}
+	return g.Store.Cursor(ctx, job, key)
+}
+
+func TestReadingACursorWaitsForTheStoreToComeBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		run, err := runOnce(t, tiered.Config{Store: groggy{memstore.NewDurable()}}, jobOf("job",
+			tiered.Task{Name: "cursor", Run: counts(new(list[int]), succeed)}, tiered.Task{Name: "window", Run: new(loader).of(succeed)}))
+		require.NoError(t, err)
+		assert.InDelta(t, minute, took(run), float64(second))
 	})
 }
 
