@@ -52,6 +52,7 @@ type dispatch struct {
 	params [][]byte
 	keys   []string // a child's unique key is how it is adopted
 	ids    []RunID
+	room   waiter // stands for its wait for room, in its run's awaits
 	failed map[RunID]error
 }
 
@@ -160,6 +161,7 @@ func (d *dispatch) submit(ctx context.Context) error {
 		Zone: originOf(parent).Zone, ParentTask: d.c.path(d.c.i), Trace: s.hookTrace(ctx),
 		Depth: originOf(parent).Depth + 1, Wildcard: originOf(parent).Wildcard,
 	}
+	defer d.needRoom(false) //nolint:errcheck // only a wait can be refused
 	for window, pause := pageSize, time.Millisecond; len(d.ids) < len(d.params); {
 		first := len(d.ids)
 		entries := make([]*entry, min(window, len(d.params)-first))
@@ -181,6 +183,9 @@ func (d *dispatch) submit(ctx context.Context) error {
 			pause = time.Millisecond
 			continue
 		}
+		if err := d.needRoom(true); err != nil {
+			return err
+		}
 		select {
 		case <-room:
 		case <-time.After(pause): // another node may make the room
@@ -190,6 +195,22 @@ func (d *dispatch) submit(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// needRoom lets checkWait know whether the task waits for room in the job's queue.
+func (d *dispatch) needRoom(needs bool) error {
+	s, r := d.s, d.c.run
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !needs {
+		delete(r.awaits, &d.room)
+		return nil
+	}
+	if r.awaits == nil {
+		r.awaits = map[*waiter]struct{}{}
+	}
+	d.room.target, r.awaits[&d.room] = s.jobs[d.job], struct{}{}
+	return s.checkWait(d.c, 0, d.room.target)
 }
 
 func adding(record *store.Run, limit int) *entry {

@@ -280,7 +280,7 @@ func (s *Scheduler) start(f *frame, i int32) (*taskContext, *receipt) {
 // finish takes the result of an attempt or a repair; failed is nil for success.
 // It returns the repair that the same worker is to go on with, if there is one.
 func (s *Scheduler) finish(c *taskContext, failed *failure) *taskContext {
-	f, i, r := c.frame, c.i, c.frame.run
+	f, i, r := c.frame, c.i, c.run
 	a := c.live.Load()
 	if a != endedAttempt {
 		s.closeAttempt(c, a)

@@ -117,7 +117,7 @@ func (s *Scheduler) newCall(record *store.Run) *call {
 	c, _ := s.calls.Get().(*call)
 	if c == nil {
 		c = new(call)
-		c.waiter.init()
+		c.init()
 	}
 	c.add[0].Run = record
 	c.Add = c.add[:]
@@ -200,7 +200,7 @@ func (s *Scheduler) abandon(c *call) {
 	if c.id != 0 {
 		s.unlisten(&c.waiter)
 	}
-	if c.entry.done {
+	if c.done {
 		c.letGo()
 	} else {
 		c.then = c.letGo

@@ -30,7 +30,7 @@ func (s State) Ended() bool { return s == Succeeded || s == Failed || s == Skipp
 
 func (s State) stored() (store.State, error) {
 	want := strings.ToLower(strings.TrimSpace(string(s)))
-	if want == "cancelled" { //nolint:misspell // as many people spell it
+	if want == "cancelled" { // as many people spell it
 		want = string(Canceled)
 	}
 	for state := range store.Canceled + 1 {

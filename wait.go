@@ -247,7 +247,7 @@ func (s *Scheduler) checkWait(c *taskContext, id RunID, j *job) error {
 		}
 		stuck[r] = true // a cycle back to it is no way out
 		for w := range r.awaits {
-			if verdict = s.waiters[w.id] != nil && blocked(w.id, w.target); verdict {
+			if verdict = (w.id == 0 || s.waiters[w.id] != nil) && blocked(w.id, w.target); verdict {
 				break
 			}
 		}

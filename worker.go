@@ -81,14 +81,14 @@ func (s *Scheduler) find(worked bool, own pace) (*taskContext, *receipt) {
 		s.standBy()
 	}
 	c, saved := s.next()
-	if c != nil || !worked || s.coming >= 2 {
-		return c, saved
+	// It lingers before it ends: once, since a caller that follows one Run with another
+	// thus finds a goroutine whose stack has grown already, and for longer while short
+	// tasks are still running, since waking a core for their next tier takes longer.
+	for n := 0; c == nil && worked && s.coming < 2 && (n == 0 || n < 50 && s.busy > 0 && s.clock-own.clock < shortTask); n++ {
+		s.yield(min(1+n, 4))
+		c, saved = s.next()
 	}
-	// It lets others run once before it ends. A caller that follows one Run with
-	// another thus finds a goroutine whose stack has grown already, which would
-	// otherwise be a third of a small run's cost.
-	s.yield(1)
-	return s.next()
+	return c, saved
 }
 
 // yield releases mu for a moment, in which the worker counts as on its way.
@@ -110,9 +110,13 @@ type pace struct {
 
 func (s *Scheduler) pace() pace { return pace{s.starts, s.clock} }
 
-// swiftTask is the time between starts below which another worker only slows the
-// rest, since the lock's memory has to travel between their cores.
-const swiftTask = int64(400 * time.Nanosecond)
+const (
+	// swiftTask is the time between starts below which another worker only slows the
+	// rest, since the lock's memory has to travel between their cores.
+	swiftTask = int64(400 * time.Nanosecond)
+	// shortTask is about how long a new goroutine takes to reach a sleeping core.
+	shortTask = int64(100 * time.Microsecond)
+)
 
 func (s *Scheduler) swiftSince(p pace) bool {
 	return int64(s.starts-p.starts)*swiftTask > s.clock-p.clock+swiftTask
