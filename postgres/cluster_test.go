@@ -266,6 +266,25 @@ func TestABacklogOnOneNodeDoesNotStarveAnotherOfAPool(t *testing.T) {
 	assert.Equal(t, 1, m.most)
 }
 
+func TestABacklogDoesNotStarveRunOnAnotherNode(t *testing.T) {
+	c := newCluster(t)
+	step := make(chan struct{})
+	busy := c.started(tiered.Job{Name: "etl", MaxConcurrent: 1, Run: func(context.Context) error { <-step; return nil }})
+	defer close(step)
+	for range 3 {
+		submit(t, busy, "etl")
+	}
+	script := c.node(tiered.Job{Name: "etl", MaxConcurrent: 1, Run: nothing})
+	done := make(chan error)
+	go func() {
+		_, err := script.Run(deadline(t), "etl")
+		done <- err
+	}()
+	eventually(t, "its run waits", func() bool { return len(runs(t, busy, tiered.RunFilter{})) == 4 })
+	step <- struct{}{}
+	require.NoError(t, receive(t, done))
+}
+
 func TestAKeyGivesOneRunOverAllNodes(t *testing.T) {
 	c := newCluster(t)
 	job := tiered.Job{Name: "once", Run: nothing}
@@ -416,6 +435,7 @@ func TestAShutdownHandsOverWithoutWaitingForTheLease(t *testing.T) {
 		assert.Zero(t, st.Crashes)
 		assert.Empty(t, g.entered, "the first task ran again")
 		assert.Len(t, nodes(t, staying), 1)
+		assert.Len(t, nodes(t, leaving), 1)
 	})
 }
 

@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"context"
+	"math/rand/v2"
 	"slices"
 	"strconv"
 	"strings"
@@ -21,7 +22,7 @@ const (
 	channel = "tiered"
 
 	topicReady = "ready:" // queues that have gained runs
-	topicFreed = "freed:" // queues whose job has one running run fewer
+	topicFreed = "freed:" // queues whose job has fewer running runs
 	topicEnded = "ended:" // run IDs
 	topicPools = "pools:" // pools with a slot for a node that wants one
 	topicLook  = "look:"  // the rest, for which a survey is soon enough
@@ -29,10 +30,8 @@ const (
 	itemsPerNotification = 300 // a payload has room for 8,000 bytes
 )
 
-const (
-	pollEvery = 200 * time.Millisecond // between surveys, with PollOnly
-	editsLast = time.Hour              // in tiered_edit
-)
+// editsLast is how long tiered_edit says that a schedule was edited.
+const editsLast = time.Hour
 
 // tell notifies the other nodes when t commits. A node with PollOnly does so too,
 // since others may be connected directly.
@@ -53,12 +52,21 @@ func (s *session) tell(t *tx, topic string, items []string) {
 // announce makes a transaction's effects known.
 func (s *session) announce(t *tx, e *sqlstore.Effects, gained []string) {
 	var ended, freed []string
+	places := map[string]int{}
 	for _, m := range e.Moves {
 		if m.To.State.Ended() {
 			ended = append(ended, strconv.FormatInt(int64(m.To.Run), 10))
 		}
 		if m.From.State == store.Running {
-			freed = append(freed, s.queues.add(m.From.Job))
+			places[m.To.Job]++
+		}
+		if m.To.State == store.Running {
+			places[m.To.Job]--
+		}
+	}
+	for job, n := range places {
+		if n > 0 {
+			freed = append(freed, s.queues.add(job))
 		}
 	}
 	s.tell(t, topicReady, gained)
@@ -108,9 +116,9 @@ func (s *session) heard(topic string, items []string) {
 	var n store.Notice
 	switch topic {
 	case topicReady:
-		n.Ready = s.claimable(s.queues.of(items))
+		n.Ready = s.stagger(s.claimable(s.queues.of(items)))
 	case topicFreed:
-		n.Ready = slices.DeleteFunc(s.queues.of(items), s.full.lacks)
+		n.Ready = s.stagger(slices.DeleteFunc(s.queues.of(items), s.full.lacks))
 	case topicEnded:
 		for _, item := range items {
 			if id, err := strconv.ParseInt(item, 10, 64); err == nil {
@@ -125,6 +133,27 @@ func (s *session) heard(topic string, items []string) {
 	if len(n.Ready)+len(n.Ended)+len(n.Pools) > 0 {
 		s.Notify(n)
 	}
+}
+
+// staggerStep is about as long as a claim takes.
+const staggerStep = 2 * time.Millisecond
+
+// stagger returns the jobs that only this node takes. For the others it surveys
+// after a random while: were all nodes to claim one run at once, they would line up
+// for its job's lock, and all but the first in vain.
+func (s *session) stagger(jobs []string) []string {
+	roster, takers := s.roster.Load(), 1
+	jobs = slices.DeleteFunc(jobs, func(job string) bool {
+		takers = max(takers, roster.takers(job))
+		return roster.takers(job) > 1
+	})
+	if takers > 1 && !s.staggered.Swap(true) {
+		s.after(rand.N(time.Duration(takers)*staggerStep), func() {
+			s.staggered.Store(false)
+			signal(s.look)
+		})
+	}
+	return jobs
 }
 
 // claimable keeps the jobs whose queues this node takes runs from.
@@ -163,28 +192,34 @@ var survey = `WITH RECURSIVE heads (queue, priority, at) AS (
 
 // sight is where the last survey left off.
 type sight struct {
-	at       time.Time
-	snapshot any // PostgreSQL's text for it, or nil
+	at, poll time.Time // poll is when the scheduler was last told to check its waits
+	snapshot any       // PostgreSQL's text for it, or nil
 	stamp    int64
+}
+
+func (c Config) surveyEvery() time.Duration {
+	if c.PollOnly {
+		return min(c.Lease/10, 200*time.Millisecond)
+	}
+	return min(c.Lease/10, time.Second)
 }
 
 // watch surveys the tables, at intervals and when told to look.
 func (s *session) watch() {
-	every := min(s.db.Lease/10, time.Second)
-	if s.db.PollOnly {
-		every = min(every, pollEvery)
-	}
 	var last sight
-	for sleep(s.ctx, every, s.look) {
+	for sleep(s.ctx, s.db.surveyEvery(), s.look) {
 		s.report(s.survey(&last))
-		sleep(s.ctx, 5*time.Millisecond, nil) // a stream of edits costs a bounded number of surveys
+		sleep(s.ctx, 5*time.Millisecond, nil) // a stream of news costs a bounded number of surveys
 	}
 }
 
 func (s *session) survey(last *sight) error {
 	l := s.lease.Load()
-	now := sight{at: time.Now()}
-	n := store.Notice{Poll: true}
+	now := sight{at: time.Now(), poll: last.poll}
+	n := store.Notice{Poll: now.at.Sub(last.poll) >= s.db.surveyEvery()}
+	if n.Poll {
+		now.poll = now.at
+	}
 	found := map[string][]string{}
 	_, err := s.db.begin(l.ctx, s.db.reads, "BEGIN READ ONLY", "force_generic_plan").run(func(t *tx) error {
 		t.Query(survey, func(r sqlstore.Row) {

@@ -172,6 +172,7 @@ func (s *session) take(ctx context.Context, t *tx, now int64, moves []sqlstore.M
 	var stamp int64
 	l.check(t)
 	t.Query(`SELECT `+rosterStamp, func(r sqlstore.Row) { stamp = r.Int(0) })
+	room := s.room(t, now, wants)
 	depth, err := s.measure(t, now, wants)
 	if err != nil {
 		return err
@@ -190,7 +191,7 @@ func (s *session) take(ctx context.Context, t *tx, now int64, moves []sqlstore.M
 	for i := range wants {
 		w := &wants[i]
 		waiting := depth[i] + len(fresh[w.Job])
-		n := s.share(w, waiting, l.running(w.Job)-left[w.Job], roster.takers(w.Job))
+		n := min(room[i], s.share(w, waiting, l.running(w.Job)-left[w.Job], roster.takers(w.Job)))
 		if depth[i] == 0 || n == 0 {
 			// Nothing is ahead of the commit's own runs, so they need not wait in line.
 			w.Direct, w.More = n, n == w.Max && waiting > n
@@ -217,6 +218,21 @@ func (s *session) take(ctx context.Context, t *tx, now int64, moves []sqlstore.M
 	return nil
 }
 
+// room returns, filled in by the next flush, how many runs of each job may be taken.
+// It leaves places under MaxConcurrent for the runs that other nodes hold: those are
+// not in the queue, and a backlog there would keep their callers waiting for ever.
+func (s *session) room(t *tx, now int64, wants []sqlstore.Want) []int {
+	room := make([]int, len(wants))
+	for i, w := range wants {
+		room[i] = w.Max
+		if own, _ := s.plan(w.Job); own.limit > 0 && w.Max > 0 {
+			t.Query(`SELECT count(*) FROM (SELECT FROM tiered_run WHERE job = $1 AND `+sqlstore.IsHeld+` AND node <> $2 AND not_before <= $3 LIMIT $4) r`,
+				func(r sqlstore.Row) { room[i] = max(0, min(w.Max, own.limit-w.Running-int(r.Int(0)))) }, w.Job, s.committing.name, now, own.limit)
+		}
+	}
+	return room
+}
+
 // share returns how many of a job's waiting runs to take. The first node to ask
 // would otherwise take all that it has workers for and leave its peers idle, so it
 // stops at an even part, and comes back for whatever they leave.
@@ -224,9 +240,9 @@ func (s *session) share(w *sqlstore.Want, waiting, mine, takers int) int {
 	n := min(w.Max, waiting)
 	even := max(1, (w.Running+waiting+takers-1)/takers-mine)
 	since, deferred := s.deferred[w.Job]
-	wait := patience
+	wait := patience + time.Duration(takers)*staggerStep
 	if s.db.PollOnly {
-		wait += pollEvery
+		wait += s.db.surveyEvery()
 	}
 	if n <= even || takers == 1 || deferred && time.Since(since) >= wait {
 		delete(s.deferred, w.Job)

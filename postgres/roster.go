@@ -18,6 +18,7 @@ type plan struct {
 	kind, job   string
 	tasks       []byte // a JSON array of their names, sorted
 	declaration []byte
+	limit       int // MaxConcurrent, in this node's own plans
 }
 
 // anyPlan is the kind of a run from a node that lacks its job.
@@ -33,7 +34,7 @@ type declaration struct {
 }
 
 func newPlan(job store.Job) plan {
-	p := plan{job: job.Name}
+	p := plan{job: job.Name, limit: job.MaxConcurrent}
 	p.declaration, _ = json.Marshal(declaration(job)) // strings, numbers and bytes always encode
 	p.tasks, _ = json.Marshal(slices.Sorted(slices.Values(job.Tasks)))
 	p.kind = digest(string(p.declaration))
@@ -175,9 +176,7 @@ func (s *session) Catalog(ctx context.Context) ([]store.Job, error) {
 // Nodes implements store.Cluster.
 func (s *session) Nodes(ctx context.Context) ([]store.Node, error) {
 	self := s.lease.Load()
-	if err := self.await(ctx); err != nil {
-		return nil, err
-	}
+	_ = self.await(ctx) // so that a new node lists itself; without a lease, it lists the others
 	var nodes []store.Node
 	err := s.db.Read(ctx, func(t sqlstore.Tx) error {
 		runs, jobs := map[string]int{}, map[string]string{}

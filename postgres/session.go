@@ -29,6 +29,7 @@ type session struct {
 	queues, pools names
 	full          fullJobs
 	outage        atomic.Pointer[time.Time] // when a renewal last failed
+	staggered     atomic.Bool               // a survey is on its way
 	failing       atomic.Bool               // a failure has been logged, and no renewal has worked since
 
 	changed, look, inbox chan struct{} // wake keepLease, watch and takeInbox
