@@ -2,6 +2,7 @@ package sqlite_test
 
 import (
 	"database/sql"
+	"errors"
 	"fmt"
 	"testing"
 	"time"
@@ -9,11 +10,12 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tiered-go/tiered/internal/store"
+	"github.com/tiered-go/tiered/sqlite"
 )
 
 // A direct is a store driven without a scheduler, to time the store alone.
 type direct struct {
-	store.Store
+	*sqlite.Store
 	t testing.TB
 }
 
@@ -176,7 +178,7 @@ func BenchmarkMillion(b *testing.B) {
 					d.claim(0, ends(d.claim(size, changes)))
 				}
 			}
-			time := func(name string, fn func() error) {
+			measure := func(name string, fn func() error) {
 				b.Run(name, func(b *testing.B) {
 					for b.Loop() {
 						require.NoError(b, fn())
@@ -190,11 +192,18 @@ func BenchmarkMillion(b *testing.B) {
 				"the old half": {Job: "job", To: slot(million / 2)}, "the new half, rare": {State: store.Failed, From: slot(million / 2)},
 			} {
 				f.Limit = 100
-				time("list "+name, func() error { _, err := d.Runs(b.Context(), f); return err })
+				measure("list "+name, func() error { _, err := d.Runs(b.Context(), f); return err })
 			}
-			time("queues", func() error { _, err := d.Queues(b.Context()); return err })
-			time("overdue", func() error { _, err := d.Overdue(b.Context(), "job", 100); return err })
-			time("add, claim and end", func() error { d.claim(0, ends(d.claim(1, adds(1, newRun)))); return nil })
+			measure("queues", func() error { _, err := d.Queues(b.Context()); return err })
+			measure("overdue", func() error { _, err := d.Overdue(b.Context(), "job", 100); return err })
+			measure("add, claim and end", func() error { d.claim(0, ends(d.claim(1, adds(1, newRun)))); return nil })
+			if state.Ended() {
+				// A commit waits for one step of pruning at most.
+				d.Detach()
+				_, err := d.Attach(store.Options{Runs: 1})
+				require.NoError(b, errors.Join(err, d.Start(b.Context())))
+				measure("add while pruning", func() error { d.claim(0, adds(1, newRun)); return nil })
+			}
 		})
 	}
 }
