@@ -138,6 +138,43 @@ func TestACutOffRepairIsTriedAgain(t *testing.T) {
 	})
 }
 
+func TestRepairMaySetWhatTheCutOffAttemptWouldHave(t *testing.T) {
+	on(t, durable, func(w *world) {
+		w.start(job(
+			tiered.Task{Name: "charge", Tier: 1, Run: w.hang, Repair: func(ctx context.Context) error {
+				return errors.Join(tiered.SetResult(ctx, "receipt"), tiered.SetCursor(ctx, "k", "moved"), tiered.ErrAlreadyDone)
+			}},
+			task("ship", 2, func(ctx context.Context) error {
+				receipt, err := tiered.Result[string](ctx, "charge")
+				w.note(receipt)
+				return errors.Join(err, w.advance(ctx))
+			}),
+		))
+		id := w.submit("j")
+		w.untilNoted("charge", 1)
+		w.crash()
+		w.start()
+		require.NoError(w, w.wait(id))
+		assert.Equal(w, []string{"charge", "receipt", "read moved"}, w.notes())
+	})
+}
+
+func TestAChildOfAnAbandonedParentIsRepairedByARerun(t *testing.T) {
+	on(t, durable, func(w *world) {
+		j := job(task("p", 1, forks(tiered.Task{Name: "x", Run: w.hangOnce, Repair: w.repair(nil)})))
+		j.OnCrash = tiered.RepairOnly
+		w.start(j)
+		id := w.submit("j")
+		w.untilNoted("p/x", 1)
+		w.crash()
+		w.start()
+		require.Error(w, w.wait(id))
+		assert.Contains(w, w.task(id, "p/x").Reason, "not repaired", "its Repair is known only to its parent")
+		require.NoError(w, w.rerun(id))
+		assert.Equal(w, []string{"p/x", "repair p/x", "p/x"}, w.notes())
+	})
+}
+
 func TestCheckpointAndKeySurviveACrash(t *testing.T) {
 	on(t, durable, func(w *world) {
 		keys := map[string]bool{}

@@ -135,6 +135,33 @@ func TestCancelingARunCancelsWhatItDispatched(t *testing.T) {
 	})
 }
 
+func TestRerunOfACanceledRunTakesUpWhatItDispatched(t *testing.T) {
+	on(t, anyStore, func(w *world) {
+		child := w.child()
+		child.MaxConcurrent = 1
+		w.start(child, job(task("send", 1, dispatches("child", "a", "hang", "b"))))
+		id := w.submit("j")
+		w.untilNoted("hang", 1)
+		require.NoError(w, w.s.Cancel(w.ctx, id))
+		w.untilIdle()
+		w.reopen()
+		require.NoError(w, w.rerun(id))
+		assert.Equal(w, []string{"a", "hang", "hang", "b"}, w.notes())
+		assert.Len(w, w.runs(tiered.RunFilter{Job: "child"}), 3)
+	})
+}
+
+func TestARerunThatComesAtOnceKeepsItsChildren(t *testing.T) {
+	on(t, anyStore, func(w *world) {
+		w.start(w.child(), job(task("send", 1, dispatches("child", "hang"))))
+		id := w.submit("j")
+		w.untilNoted("hang", 1)
+		require.NoError(w, w.s.Cancel(w.ctx, id))
+		require.Error(w, w.wait(id))
+		assert.NoError(w, w.rerun(id))
+	})
+}
+
 func TestCancelingAnInterruptedRunCancelsWhatItDispatched(t *testing.T) {
 	on(t, durable, func(w *world) {
 		w.start(job(tiered.Task{Name: "send", Repair: noop, Run: dispatches("leaf", 1, 2, 3)}), tiered.Job{Name: "leaf", MaxConcurrent: 1, Run: w.hang})

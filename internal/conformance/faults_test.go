@@ -87,6 +87,18 @@ func TestAWindowOutlastsAFailingStore(t *testing.T) {
 	})
 }
 
+func TestTasksOutlastAStoreThatCannotBeRead(t *testing.T) {
+	on(t, durableFakeTime, func(w *world) {
+		w.start(w.child(), job(task("send", 1, dispatches("child", "a")), task("cursor", 1, w.advance), task("window", 1, w.load)))
+		w.wire.blind.Store(true)
+		id := w.submit("j", tiered.WithTime(day(1)))
+		w.pass(10 * time.Second)
+		w.wire.blind.Store(false)
+		assert.NoError(w, w.wait(id))
+		assert.ElementsMatch(w, []string{"a", "read ", "0-1"}, w.notes())
+	})
+}
+
 // flaky fails every batch twice before it lets it through: once outright, and once
 // with no word of whether it took effect, which it did not.
 func flaky() interceptor {

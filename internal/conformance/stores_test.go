@@ -95,6 +95,21 @@ type wire struct {
 
 	writing sync.Mutex
 	dead    atomic.Bool
+	blind   atomic.Bool // listings and cursors cannot be read
+}
+
+func (c *wire) Runs(ctx context.Context, f store.Filter) ([]store.Run, error) {
+	if c.blind.Load() {
+		return nil, errBoom
+	}
+	return c.Store.Runs(ctx, f)
+}
+
+func (c *wire) Cursor(ctx context.Context, job, key string) ([]byte, error) {
+	if c.blind.Load() {
+		return nil, errBoom
+	}
+	return c.Store.Cursor(ctx, job, key)
 }
 
 func (c *wire) Commit(ctx context.Context, b *store.Batch) error {
