@@ -90,13 +90,13 @@ func (f files) with(ctx context.Context, names []string, do func(*sql.Conn) erro
 // write runs one statement and returns how many rows it wrote.
 func (f files) write(ctx context.Context, names []string, statement string, args ...any) (rows int64, err error) {
 	err = f.with(ctx, names, func(db *sql.Conn) error {
-		rows, err = exec(ctx, db, statement, args...)
+		rows, err = execute(ctx, db, statement, args...)
 		return err
 	})
 	return rows, err
 }
 
-func exec(ctx context.Context, db *sql.Conn, statement string, args ...any) (int64, error) {
+func execute(ctx context.Context, db *sql.Conn, statement string, args ...any) (int64, error) {
 	result, err := db.ExecContext(ctx, statement, args...)
 	if err != nil {
 		return 0, err

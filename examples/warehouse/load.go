@@ -132,7 +132,7 @@ func (w warehouse) extract(source, table string) func(context.Context) error {
 				if err := w.connect(ctx, source); err != nil {
 					return err
 				}
-				rows, err := exec(ctx, db, fmt.Sprintf(`INSERT OR REPLACE INTO %[2]s.raw SELECT * FROM %[1]s.%[2]s WHERE id BETWEEN ? AND ?`,
+				rows, err := execute(ctx, db, fmt.Sprintf(`INSERT OR REPLACE INTO %[2]s.raw SELECT * FROM %[1]s.%[2]s WHERE id BETWEEN ? AND ?`,
 					source, table), id, min(id+size-1, last))
 				if err != nil {
 					return err

@@ -9,6 +9,9 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -16,6 +19,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/tiered-go/tiered"
+	"github.com/tiered-go/tiered/sqlite"
 )
 
 // direct computes the report from the sources alone, with none of the load's tables or statements.
@@ -52,6 +56,41 @@ func TestThePrintedReportMatchesADirectQuery(t *testing.T) {
 	require.NoError(t, run(t.Context(), o, &second))
 	assert.Contains(t, second.String(), direct(t, files(o.dir)).String())
 	assert.NotRegexp(t, ` of 18\d\d`, second.String(), "a second start reads only what is new")
+}
+
+// TestMain lets a test start this binary as the program itself.
+func TestMain(m *testing.M) {
+	if os.Getenv("WAREHOUSE_TEST_MAIN") != "" {
+		main()
+		return
+	}
+	m.Run()
+}
+
+func TestAKillLosesAndDoublesNothing(t *testing.T) {
+	o := options{dir: t.TempDir(), past: time.Hour}
+	program := exec.CommandContext(t.Context(), os.Args[0], "-dir", o.dir, "-past", "1h")
+	program.Env = append(os.Environ(), "WAREHOUSE_TEST_MAIN=1")
+	stdout, err := program.StdoutPipe()
+	require.NoError(t, err)
+	require.NoError(t, program.Start())
+	awaitLines(t, stdout)("will be retried")
+	require.NoError(t, program.Process.Kill())
+	_ = program.Wait() // says that it was killed
+
+	var out bytes.Buffer
+	require.NoError(t, run(t.Context(), o, &out))
+	assert.Contains(t, out.String(), direct(t, files(o.dir)).String())
+
+	store, err := sqlite.Open(t.Context(), filepath.Join(o.dir, "tiered.db"))
+	require.NoError(t, err)
+	defer store.Close()
+	s, err := tiered.New(tiered.Config{Store: store})
+	require.NoError(t, err)
+	killed, err := s.Status(t.Context(), 1)
+	require.NoError(t, err)
+	assert.Equal(t, tiered.Succeeded, killed.State)
+	assert.NoError(t, s.Shutdown(t.Context()))
 }
 
 func TestALoadTakesOnlyWhatIsNewAndMakesUpForAFailure(t *testing.T) {
@@ -97,9 +136,8 @@ func TestALoadTakesOnlyWhatIsNewAndMakesUpForAFailure(t *testing.T) {
 	assert.Equal(t, direct(t, f), got)
 }
 
-// start runs the program until the test ends. It returns a function that waits for a line that has a prefix, and
-// gives the rest of it.
-func start(t *testing.T, o options) func(prefix string) string {
+// start runs the program until the test ends.
+func start(t *testing.T, o options) (await func(string) string) {
 	reader, writer := io.Pipe()
 	done := make(chan error, 1)
 	go func() {
@@ -111,14 +149,19 @@ func start(t *testing.T, o options) func(prefix string) string {
 		reader.Close()
 		assert.NoError(t, <-done)
 	})
-	lines := bufio.NewScanner(reader)
-	return func(prefix string) string {
+	return awaitLines(t, reader)
+}
+
+// awaitLines returns a function that waits for a line that holds some text, and gives the rest of that line.
+func awaitLines(t *testing.T, output io.Reader) func(string) string {
+	lines := bufio.NewScanner(output)
+	return func(text string) string {
 		for lines.Scan() {
-			if rest, ok := strings.CutPrefix(lines.Text(), prefix); ok {
+			if _, rest, ok := strings.Cut(lines.Text(), text); ok {
 				return strings.TrimSpace(rest)
 			}
 		}
-		require.FailNow(t, "the program ended early", "no line began with %q: %v", prefix, lines.Err())
+		require.FailNow(t, "the program ended early", "no line held %q: %v", text, lines.Err())
 		return ""
 	}
 }
