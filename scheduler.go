@@ -211,13 +211,21 @@ func (s *Scheduler) Start(ctx context.Context) error {
 		}
 	}
 
-	err := s.prepare(ctx)
+	if err := s.finishStart(s.prepare(ctx)); err != nil {
+		return err
+	}
+	// This waits for the first claims, so that a Run which follows does not take the
+	// place of an interrupted run. If it fails they are made all the same.
+	_ = s.commit(ctx, &entry{})
+	return nil
+}
+
+func (s *Scheduler) finishStart(err error) error {
 	s.lock()
 	defer s.unlock()
 	close(s.starting)
 	s.starting = nil
 	if s.state != created {
-		s.checkIdle()
 		return ErrShutdown
 	}
 	if err != nil {
@@ -407,6 +415,7 @@ func sleep(ctx context.Context, d time.Duration) error {
 
 // alarm calls a function under mu, after a delay.
 type alarm struct {
+	ring  func()
 	timer *time.Timer
 	at    int64 // by Scheduler.clock; 0 when it is not set
 }
@@ -423,24 +432,28 @@ func (s *Scheduler) wakeIn(a *alarm, d time.Duration, ring func()) {
 		return
 	}
 	a.at = at
-	d -= time.Since(s.base) - time.Duration(s.clock)
-	if a.timer != nil {
-		a.timer.Reset(d)
-		return
-	}
-	a.timer = time.AfterFunc(d, func() {
-		s.lock()
-		defer s.unlock()
-		if a.at != 0 && a.at <= s.clock+1 { // it was neither stopped nor set anew while this waited for mu
-			a.at = 0
-			ring()
+	if a.ring == nil {
+		a.ring = func() {
+			s.lock()
+			defer s.unlock()
+			if a.at != 0 && a.at <= s.clock+1 { // it was neither stopped nor set anew while this waited for mu
+				a.at = 0
+				ring()
+			}
 		}
-	})
+	}
+	switch d -= time.Since(s.base) - time.Duration(s.clock); {
+	case d <= 0: // under synctest, a timer that is due as it is set can crash the race detector (go.dev/issue/78156)
+		go a.ring()
+	case a.timer == nil:
+		a.timer = time.AfterFunc(d, a.ring)
+	default:
+		a.timer.Reset(d)
+	}
 }
 
 func (a *alarm) stop() {
-	if a.at != 0 {
-		a.at = 0
+	if a.at = 0; a.timer != nil {
 		a.timer.Stop()
 	}
 }

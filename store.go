@@ -101,6 +101,10 @@ type catalog struct {
 	jobs     map[string]*remoteJob
 	triggers triggerIndex
 	declared map[string]bool // schedules
+
+	// turn alone guards these.
+	taken   map[string]bool // the jobs of the nodes that are started now
+	takenAt time.Time
 }
 
 // remoteJob is a job as some node declared it.
@@ -113,6 +117,25 @@ type remoteJob struct {
 func (j *remoteJob) describe() (p JobPlan) {
 	_ = json.Unmarshal(j.spec, &p) // it has been read once already
 	return p
+}
+
+// takenElsewhere reports whether a started node has the job. A yes holds for a
+// second, so that a node which only submits does not ask at each Wait.
+func (s *Scheduler) takenElsewhere(ctx context.Context, job string) (bool, error) {
+	c := &s.catalog
+	c.turn.Lock()
+	defer c.turn.Unlock()
+	if c.taken[job] && time.Since(c.takenAt) < time.Second {
+		return true, nil
+	}
+	nodes, err := s.cluster.Nodes(ctx)
+	c.taken, c.takenAt = map[string]bool{}, time.Now()
+	for _, node := range nodes {
+		for _, name := range node.Jobs {
+			c.taken[name] = c.taken[name] || node.Started
+		}
+	}
+	return c.taken[job], storeError(err)
 }
 
 // catalogLife bounds how stale the catalog is on a node that hears no news.

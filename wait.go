@@ -199,10 +199,8 @@ func (s *Scheduler) checkTaken(ctx context.Context, job string) error {
 		return nil
 	}
 	if s.cluster != nil {
-		nodes, err := s.cluster.Nodes(ctx)
-		takes := func(n store.Node) bool { return n.Started && slices.Contains(n.Jobs, job) }
-		if err != nil || slices.ContainsFunc(nodes, takes) {
-			return storeError(err)
+		if taken, err := s.takenElsewhere(ctx, job); taken || err != nil {
+			return err
 		}
 	}
 	return errorf(ErrNotStarted, "no started scheduler has job %q, so its runs would wait for ever; register it and call Start", job)

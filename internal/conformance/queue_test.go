@@ -179,3 +179,18 @@ func TestRunPassesOnItsContext(t *testing.T) {
 		assert.Equal(w, []string{"mine"}, w.notes())
 	})
 }
+
+func TestARunAfterStartDoesNotOvertakeAnInterruptedOne(t *testing.T) {
+	on(t, durable, func(w *world) {
+		j := w.child()
+		j.MaxConcurrent = 1
+		w.start(j)
+		w.submit("child", tiered.WithParams("hang"))
+		w.untilNoted("hang", 1)
+		w.crash()
+		w.start()
+		_, err := w.s.Run(w.Context(), "child", tiered.WithParams("next"))
+		require.NoError(w, err)
+		assert.Equal(w, []string{"hang", "hang", "next"}, w.notes())
+	})
+}
