@@ -96,18 +96,9 @@ func run(ctx context.Context, o options, stdout io.Writer) (err error) {
 		return s.Serve(ctx)
 	}
 
+	// Start resumes a load that was cut off, and MaxConcurrent makes this one wait for it.
 	if err := s.Start(ctx); err != nil {
 		return err
-	}
-	// Start resumes a load that was cut off. Let that end before the next begins.
-	for earlier, err := range s.Runs(ctx, tiered.RunFilter{Job: jobName}) {
-		if err != nil {
-			return err
-		}
-		if earlier.State.Ended() {
-			break
-		}
-		_ = s.Wait(ctx, earlier.ID) // its outcome is printed, and the next load makes up for a failure
 	}
 	id, err := s.Run(ctx, jobName)
 	if id == 0 || ctx.Err() != nil {
