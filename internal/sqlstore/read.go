@@ -69,8 +69,9 @@ func (s *Store) QueuesOf(ctx context.Context, others []string) ([]store.Queue, e
 	}
 	// The first run of each lane. The earliest of them has waited longest.
 	first := func(lane stage, index, order string) string {
-		return `, CASE WHEN waiting > 0 THEN (SELECT due FROM tiered_run` + s.cfg.Dialect.by(index) + ` WHERE job = j.name
-			AND stage = ` + lane.literal() + ` AND not_before <= $1 ORDER BY ` + order + ` LIMIT 1) END`
+		ofJob, orderBy := s.cfg.Dialect.lead("job", "j.name", "")
+		return `, CASE WHEN waiting > 0 THEN (SELECT due FROM tiered_run` + s.cfg.Dialect.by(index) + ` WHERE ` + ofJob + `
+			AND stage = ` + lane.literal() + ` AND not_before <= $1` + orderBy + order + ` LIMIT 1) END`
 	}
 	sql := `SELECT name, waiting, running, last_success, failing` + first(held, "run_job", "id") + first(ready, "run_job", "id") +
 		first(backfill, "run_job", "id") + first(delayed, "run_delayed", "not_before, id") + ` FROM tiered_job j`

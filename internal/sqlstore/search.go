@@ -170,41 +170,50 @@ func (q *search) scan(job string, sp span, timed bool) {
 		where.and("time >= ?", q.From)
 		where.and("time < ?", q.To)
 	}
-	index := "" // each that is set below is better than the one before
+	index, column := "", "" // each that is set below is better than the one before
 	if job != "" {
 		where.and("job = ?", job)
+		column = "job"
 	}
 	if job != "" || q.State != 0 {
 		index = "run_job"
 	}
 	if q.Schedule != "" {
 		where.and("schedule = ?", q.Schedule)
-		index = "run_schedule"
+		index, column = "run_schedule", "schedule"
 	}
 	if q.Late {
 		where.terms = append(where.terms, "late = 1")
 		index = "run_late"
 	}
 	if q.Parent != 0 {
-		where.and("parent = ?", int64(q.Parent))
-		index = "run_parent"
+		where.and("parent = CAST(? AS BIGINT)", int64(q.Parent))
+		index, column = "run_parent", "parent"
 	}
 	if q.Key != "" {
 		where.and("key = ?", Raw(q.Key))
 		index = "run_key"
 	}
+	order := ` ORDER BY id`
+	if i := slices.IndexFunc(where.terms, func(term string) bool { return strings.HasPrefix(term, column+" = ") }); i >= 0 {
+		where.terms[i], order = q.dialect.lead(column, strings.TrimPrefix(where.terms[i], column+" = "), " DESC")
+		order += "id"
+	}
+	if !q.dialect.RowID && (index == "run_key" || index == "run_late") {
+		order = ` ORDER BY id + 0` // these are few, so sorting them beats any walk by ID
+	}
 	if job == "" && q.dialect.RowID && (index == "run_job" || index == "run_late") {
 		where.terms = append(where.terms, "job IN (SELECT name FROM tiered_job)")
 	}
 
-	newest := ` ORDER BY id DESC` + limit(where.arg(int64(q.Limit)))
+	newest := ` DESC` + limit(where.arg(int64(q.Limit)))
 	sql := `SELECT id FROM tiered_run WHERE ` + where.String()
 	if index != "" {
 		var parts []string
 		for st := held; st <= stageOf(store.Canceled); st++ {
 			if allows(q.State, st.state()) {
 				parts = append(parts, `SELECT id FROM (SELECT id FROM tiered_run`+q.dialect.by(index)+` WHERE `+where.String()+
-					` AND stage = `+st.literal()+newest+`) s`)
+					` AND stage = `+st.literal()+order+newest+`) s`)
 			}
 		}
 		if len(parts) == 0 {
@@ -212,5 +221,5 @@ func (q *search) scan(job string, sp span, timed bool) {
 		}
 		sql = strings.Join(parts, " UNION ALL ")
 	}
-	q.tx.Query(sql+newest, func(r Row) { q.found = append(q.found, store.RunID(r.Int(0))) }, where.args...)
+	q.tx.Query(sql+` ORDER BY id`+newest, func(r Row) { q.found = append(q.found, store.RunID(r.Int(0))) }, where.args...)
 }

@@ -72,6 +72,17 @@ func (d Dialect) by(index string) string {
 	return ""
 }
 
+// lead does what by does for a planner that takes no hints. It returns a test of an
+// index's first column, and the start of an ORDER BY that only this index serves.
+// Given a plain =, the planner drops the column from the order, and for a LIMIT may
+// then walk every run by ID in the hope of an early match.
+func (d Dialect) lead(column, value, direction string) (test, order string) {
+	if d.RowID {
+		return column + " = " + value, " ORDER BY "
+	}
+	return column + " = ANY(ARRAY[" + value + "])", " ORDER BY " + column + direction + ", "
+}
+
 // limit makes a LIMIT of a parameter. SQLite would plan the statement anew for each
 // value of a bare one.
 func limit(parameter string) string { return " LIMIT CAST(" + parameter + " AS BIGINT)" }
