@@ -173,7 +173,7 @@ func (s *session) claimable(jobs []string) []string {
 var survey = `WITH RECURSIVE heads (queue, priority, at) AS (
 		(SELECT queue, priority, scheduled_at FROM river_job WHERE state = 'available' ORDER BY queue, priority, scheduled_at LIMIT 1)
 		UNION ALL SELECT j.* FROM heads h, LATERAL (SELECT queue, priority, scheduled_at FROM river_job
-			WHERE state = 'available' AND queue >= h.queue AND (state, queue, priority) > ('available', h.queue, h.priority)
+			WHERE state = 'available' AND (queue, priority) > (h.queue, h.priority)
 			ORDER BY queue, priority, scheduled_at LIMIT 1) j
 	), inbox (job) AS (
 		SELECT min(` + dialect.InboxJob + `) FROM tiered_inbox

@@ -117,16 +117,15 @@ func (s *session) settle(t *tx, moves []sqlstore.Move) (gained []string, err err
 
 // depths asks, for each of some queues, how many runs it has admitted, up to a
 // limit, and when its next delayed run is due.
-const depths = `SELECT q.n,
-	(SELECT count(*) FROM (SELECT FROM river_job j, (VALUES (1), (2)) p (priority) WHERE j.state = 'available' AND j.queue = q.name
-		AND j.priority = p.priority AND j.scheduled_at = 'epoch' LIMIT q.most) a),
-	(SELECT min(d.at) FROM (VALUES (1), (2)) p (priority), LATERAL (SELECT (j.args->>'notBefore')::bigint FROM river_job j
-		WHERE j.state = 'available' AND j.queue = q.name AND j.priority = p.priority AND j.scheduled_at > 'epoch'
-		ORDER BY j.scheduled_at LIMIT 1) d (at))
-	FROM (` + sqlstore.RowsToken + `) q (n, name, most)`
+const depths = `SELECT q.n, sum((SELECT count(*) FROM (SELECT ` + lane + ` = 'epoch' LIMIT q.most) a))::bigint,
+	min((SELECT (j.args->>'notBefore')::bigint ` + lane + ` > 'epoch' ORDER BY j.scheduled_at LIMIT 1))
+	FROM (` + sqlstore.RowsToken + `) q (n, name, most), (VALUES (1), (2)) p (priority) GROUP BY q.n`
 
-const admit = `UPDATE river_job SET scheduled_at = 'epoch' WHERE state = 'available' AND queue = $1 AND priority IN (1, 2)
-	AND scheduled_at > 'epoch' AND scheduled_at <= $2 AND (args->>'notBefore')::bigint <= $3`
+// lane follows River's index as far as the scheduled time.
+const lane = `FROM river_job j WHERE j.state = 'available' AND j.queue = q.name AND j.priority = p.priority AND j.scheduled_at`
+
+const admit = `UPDATE river_job SET scheduled_at = 'epoch' WHERE state = 'available' AND queue = $1 AND priority = $2
+	AND scheduled_at > 'epoch' AND scheduled_at <= $3 AND (args->>'notBefore')::bigint <= $4`
 
 // measure returns the depth of each wanted job's queue and sets its Next, having
 // admitted what is due.
@@ -144,7 +143,8 @@ func (s *session) measure(t *tx, now int64, wants []sqlstore.Want) ([]int, error
 		}
 		for _, w := range wants {
 			if w.Next != 0 && w.Next <= now {
-				t.Query(admit, nil, s.queues.add(w.Job), delayedTo(now), now)
+				t.Query(admit, nil, s.queues.add(w.Job), priorityLive, delayedTo(now), now)
+				t.Query(admit, nil, s.queues.add(w.Job), priorityBackfill, delayedTo(now), now)
 			}
 		}
 		if t.batch.Len() == 0 {

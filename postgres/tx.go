@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"context"
+	"slices"
 	"strconv"
 	"time"
 
@@ -74,8 +75,30 @@ func (t *tx) allowance() time.Duration {
 
 func (t *tx) acquire() {
 	if t.conn == nil && t.err == nil {
-		t.conn, t.err = t.pool.Acquire(t.ctx)
+		if t.conn, t.err = t.pool.Acquire(t.ctx); t.err == nil && plansAreOld(t.conn.Conn().PgConn()) {
+			t.batch.QueuedQueries = slices.Insert(t.batch.QueuedQueries, 1, &pgx.QueuedQuery{SQL: "DISCARD PLANS"})
+		}
 	}
+}
+
+// planAge is how much use a connection's cached plans have had.
+type planAge struct {
+	since        time.Time
+	transactions int
+}
+
+// plansAreOld says when to plan afresh. While a table is tiny any index looks as good
+// as the right one, and a burst can fill it long before the next ANALYZE ends that plan.
+func plansAreOld(conn *pgconn.PgConn) bool {
+	const key = "tiered.planAge"
+	age, known := conn.CustomData()[key].(*planAge)
+	if known {
+		if age.transactions++; age.transactions < 10 || time.Since(age.since) < time.Second {
+			return false
+		}
+	}
+	conn.CustomData()[key] = &planAge{since: time.Now()}
+	return known
 }
 
 func (t *tx) release() {
