@@ -23,7 +23,14 @@ func (s *Scheduler) cancel(ctx context.Context, id RunID, cause error) error {
 			s.cancelRun(r, cause)
 			e := new(entry) // it follows the run's own change to disk
 			s.enqueue(e)
-			return s.await(ctx, e)
+			if err := s.await(ctx, e); err != nil {
+				return err
+			}
+			s.lock()
+			if !r.lost { // or it had been taken over, and the store refused that change
+				s.mu.Unlock()
+				return nil
+			}
 		}
 		s.mu.Unlock()
 

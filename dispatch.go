@@ -49,6 +49,7 @@ type dispatch struct {
 	a      *attempt
 	job    string
 	limit  int
+	front  chan struct{} // the job's
 	params [][]byte
 	keys   []string // a child's unique key is how it is adopted
 	ids    []RunID
@@ -80,9 +81,9 @@ func (d *dispatch) check(ctx context.Context) error {
 	}
 	var room int
 	if j != nil {
-		room, d.limit = j.MaxConcurrent, max(j.MaxQueued, 0)
+		room, d.limit, d.front = j.MaxConcurrent, max(j.MaxQueued, 0), j.front
 	} else {
-		room, d.limit = remote.MaxConcurrent, max(remote.MaxQueued, 0)
+		room, d.limit, d.front = remote.MaxConcurrent, max(remote.MaxQueued, 0), remote.front
 	}
 	record := d.c.run.record
 	if originOf(record).Depth >= maxChain {
@@ -162,6 +163,15 @@ func (d *dispatch) submit(ctx context.Context) error {
 		Depth: originOf(parent).Depth + 1, Wildcard: originOf(parent).Wildcard,
 	}
 	defer d.needRoom(false) //nolint:errcheck // only a wait can be refused
+	// Calls that wait for room stand in line, and only the one in front keeps asking.
+	join := d.front // nil while this one is in front
+	stepAside := func() {
+		if join == nil {
+			<-d.front
+			join = d.front
+		}
+	}
+	defer stepAside()
 	for window, pause := pageSize, time.Millisecond; len(d.ids) < len(d.params); {
 		first := len(d.ids)
 		entries := make([]*entry, min(window, len(d.params)-first))
@@ -181,14 +191,23 @@ func (d *dispatch) submit(ctx context.Context) error {
 		window = min(max(2*accepted, 1), pageSize)
 		if accepted > 0 {
 			pause = time.Millisecond
+			stepAside()
 			continue
 		}
 		if err := d.needRoom(true); err != nil {
 			return err
 		}
+		var poll <-chan time.Time // since another node may make the room
+		if join == nil {
+			poll = time.After(pause)
+		} else {
+			room = nil
+		}
 		select {
+		case join <- struct{}{}:
+			join = nil
 		case <-room:
-		case <-time.After(pause): // another node may make the room
+		case <-poll:
 			pause = min(2*pause, 250*time.Millisecond)
 		case <-ctx.Done():
 			return ctx.Err()

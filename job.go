@@ -50,6 +50,8 @@ type job struct {
 	declared  []*declaration
 	width     int // tasks that a new run has ready
 	lookahead int // tasks that may wait for pools while more runs are claimed
+	// front is full while a Dispatch waits for room in the job's queue.
+	front chan struct{}
 
 	// The rest is guarded by Scheduler.mu.
 	durations
@@ -87,7 +89,7 @@ func (s *Scheduler) Register(jobs ...Job) error {
 }
 
 func (s *Scheduler) compileJob(d Job, found *faults) *job {
-	j := &job{Job: d, lookahead: s.workers}
+	j := &job{Job: d, lookahead: s.workers, front: make(chan struct{}, 1)}
 	j.line.Owner = j
 	j.Tasks, j.Triggers = slices.Clone(d.Tasks), slices.Clone(d.Triggers)
 	if d.Run != nil && len(d.Tasks) == 0 {

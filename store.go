@@ -110,7 +110,8 @@ type catalog struct {
 // remoteJob is a job as some node declared it.
 type remoteJob struct {
 	JobPlan
-	spec []byte
+	spec  []byte
+	front chan struct{} // as in job
 }
 
 // describe returns a copy that shares nothing.
@@ -158,7 +159,7 @@ func (s *Scheduler) loadCatalog(ctx context.Context, force bool) error {
 	records, err := s.cluster.Catalog(ctx)
 	jobs, triggers, declared := map[string]*remoteJob{}, triggerIndex{}, map[string]bool{}
 	for _, record := range records {
-		j := &remoteJob{spec: record.Spec}
+		j := &remoteJob{spec: record.Spec, front: make(chan struct{}, 1)}
 		if err := json.Unmarshal(record.Spec, &j.JobPlan); err != nil {
 			s.log.Warn("cannot read another node's job", "job", record.Name, "error", err)
 			continue

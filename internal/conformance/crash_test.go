@@ -255,6 +255,18 @@ func TestACancelSurvivesACrash(t *testing.T) {
 	})
 }
 
+func TestCancelReachesARunThatWasTakenOverUnnoticed(t *testing.T) {
+	on(t, func(b backend) bool { return durable(b) && inMemory(b) }, func(w *world) {
+		w.start(tiered.Job{Name: "j", Run: w.hang})
+		id := w.submit("j")
+		w.pass(time.Second)
+		w.closeDB() // this store stays usable, with the run queued again under a new epoch
+		require.NoError(w, w.s.Cancel(w.ctx, id))
+		w.settle()
+		assert.Equal(w, tiered.Canceled, w.status(id).State)
+	})
+}
+
 func TestRecoveryDelayHoldsBackOnlyInterruptedRuns(t *testing.T) {
 	on(t, durableFakeTime, func(w *world) {
 		w.config.RecoveryDelay = 10 * time.Second

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tiered-go/tiered"
+	"github.com/tiered-go/tiered/internal/store"
 )
 
 func dispatches[P any](job string, params ...P) work {
@@ -82,6 +84,27 @@ func TestDispatchWaitsForRoom(t *testing.T) {
 		w.start(child, job(task("send", 1, dispatches("child", params...))))
 		w.succeeds("j")
 		assert.Equal(w, params, w.notes())
+	})
+}
+
+func TestParentsThatWaitForRoomTakeTurnsToAsk(t *testing.T) {
+	on(t, func(b backend) bool { return durable(b) && inMemory(b) }, func(w *world) {
+		const parents = 300
+		var offers atomic.Int64
+		w.intercept(func(b *store.Batch, apply func() error) error {
+			for _, c := range b.Changes {
+				offers.Add(int64(len(c.Add)))
+			}
+			return apply()
+		})
+		w.start(job(task("send", 1, dispatches("child", 1, 2))),
+			tiered.Job{Name: "child", MaxQueued: 2, MaxConcurrent: 1, Run: func(ctx context.Context) error { return takes(ctx, time.Millisecond) }})
+		for range parents {
+			w.submit("j")
+		}
+		w.untilIdle()
+		assert.Len(w, w.runs(tiered.RunFilter{State: tiered.Succeeded}), 3*parents)
+		assert.Less(w, offers.Load(), int64(30*parents), "not every parent asks at every claim")
 	})
 }
 

@@ -52,10 +52,10 @@ func (l *ledger) add(t *testing.T, line string) {
 		s = &subject{tasks: map[string]*history{}}
 		l.subjects[name] = s
 	}
-	if what == "accepted" || what == "start" {
+	if what == "accepted" || what == "run" || what == "start" {
 		require.Contains(t, []tiered.RunID{0, tiered.RunID(n)}, s.id, "a second run for one cause: %s", line)
-		if s.id = tiered.RunID(n); what == "accepted" {
-			s.accepted = true
+		if s.id = tiered.RunID(n); what != "start" {
+			s.accepted = s.accepted || what == "accepted"
 			return
 		}
 	}

@@ -73,6 +73,7 @@ func (sh *shop) charging(t tiered.Task) tiered.Task {
 		return errors.Join(err, account.Close())
 	}
 	t.Repair = func(ctx context.Context) error {
+		tell("run", subjectOf(ctx), "-", tiered.Info(ctx).RunID) // the kill may have come before any word of it
 		charges, err := sh.charges(tiered.IdempotencyKey(ctx))
 		tell("repair", subjectOf(ctx), tiered.Info(ctx).Task, charges)
 		if err != nil || charges == 0 {
