@@ -34,6 +34,7 @@ type journal struct {
 
 	changed []taskRef
 	lazy    alarm
+	lazyDue bool // the next commit takes changed
 
 	writer  bool          // its goroutine exists
 	wake    chan struct{} // for the writer
@@ -142,8 +143,9 @@ func (s *Scheduler) touch(f *frame, i int32) {
 	}
 	rec.flags |= changed
 	jr.changed = append(jr.changed, taskRef{f, i})
-	if jr.lazy.at == 0 {
-		s.wakeIn(&jr.lazy, lazyInterval, s.saveChanged)
+	if jr.lazy.at == 0 && !jr.lazyDue {
+		// The writer makes the rows, so that they do not pile up while the store is away.
+		s.wakeIn(&jr.lazy, lazyInterval, func() { jr.lazyDue, jr.dirty = true, true })
 	}
 }
 
@@ -153,7 +155,7 @@ func (s *Scheduler) saveChanged() {
 			s.save(t.frame, t.i)
 		}
 	}
-	s.journal.changed = nil
+	s.journal.changed, s.journal.lazyDue = nil, false
 }
 
 // commit is for callers outside the engine: it returns once the entry has been
@@ -285,6 +287,9 @@ func (s *Scheduler) write() {
 // gather takes the next batch.
 func (s *Scheduler) gather() (jobs []store.Job) {
 	jr := &s.journal
+	if jr.lazyDue {
+		s.saveChanged()
+	}
 	n := min(len(jr.pending), maxBatch)
 	jr.taken = jr.taken[:0]
 	for _, e := range jr.pending[:n] {

@@ -21,8 +21,9 @@ type taskContext struct {
 
 // attempt is the part of a task's context that is made on first use.
 type attempt struct {
-	ctx    context.Context
-	cancel context.CancelCauseFunc
+	ctx     context.Context
+	cancel  context.CancelCauseFunc
+	timeout error // its own cause, if it has a limit: a child sees its parent's too
 
 	// Scheduler.mu guards the rest.
 	ended      bool
@@ -90,7 +91,8 @@ func (c *taskContext) materializeWithin(limit time.Duration) *attempt {
 	if limit > 0 {
 		cancel := a.cancel
 		var stop context.CancelFunc
-		a.ctx, stop = context.WithTimeoutCause(a.ctx, limit, &timeoutError{c, limit})
+		a.timeout = &timeoutError{limit}
+		a.ctx, stop = context.WithTimeoutCause(a.ctx, limit, a.timeout)
 		a.cancel = func(cause error) { cancel(cause); stop() }
 	}
 	if !c.live.CompareAndSwap(nil, a) {

@@ -219,16 +219,13 @@ func (d *dispatch) submit(ctx context.Context) error {
 // needRoom lets checkWait know whether the task waits for room in the job's queue.
 func (d *dispatch) needRoom(needs bool) error {
 	s, r := d.s, d.c.run
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if !needs {
-		delete(r.awaits, &d.room)
+	s.lock()
+	defer s.unlock()
+	if r.endAwait(&d.room); !needs {
 		return nil
 	}
-	if r.awaits == nil {
-		r.awaits = map[*waiter]struct{}{}
-	}
-	d.room.target, r.awaits[&d.room] = s.jobs[d.job], struct{}{}
+	d.room.target = s.jobs[d.job]
+	s.beginAwait(r, &d.room)
 	return s.checkWait(d.c, 0, d.room.target)
 }
 

@@ -25,14 +25,15 @@ type run struct {
 	offset int64           // Scheduler.offset at the start: setting the clock does not bend a run's times
 	hooked *hookedRun      // nil without hooks
 
-	top     frame
-	forks   map[*frame]struct{}             // whose Fork has not returned
-	dormant map[int32]map[string]store.Task // stored rows that no frame has taken up, by parent and name
-	last    int32                           // the highest task number
-	size    int                             // forked tasks in frames
-	awaits  map[*waiter]struct{}            // the runs that its tasks wait for
-	open    *entry                          // what it has for the next commit
-	timeout *time.Timer
+	top        frame
+	forks      map[*frame]struct{}             // whose Fork has not returned
+	dormant    map[int32]map[string]store.Task // stored rows that no frame has taken up, by parent and name
+	last       int32                           // the highest task number
+	size       int                             // forked tasks in frames
+	awaits     map[*waiter]struct{}            // the runs that its tasks wait for
+	open       *entry                          // what it has for the next commit
+	timeout    *time.Timer
+	prev, next *run // in job.runs
 
 	suspicion store.Suspicion
 	cause     error          // why it was canceled, if that is known
@@ -50,6 +51,27 @@ type run struct {
 }
 
 func (r *run) now() int64 { return r.s.clock + r.offset }
+
+func (j *job) addLive(r *run) {
+	if r.next = j.runs; r.next != nil {
+		r.next.prev = r
+	}
+	j.runs = r
+	j.live++
+}
+
+func (j *job) removeLive(r *run) {
+	if r.prev == nil {
+		j.runs = r.next
+	} else {
+		r.prev.next = r.next
+	}
+	if r.next != nil {
+		r.next.prev = r.prev
+	}
+	r.prev, r.next = nil, nil
+	j.live--
+}
 
 // halt stops a frame early.
 type halt struct {
@@ -95,7 +117,7 @@ func (s *Scheduler) begin(j *job, claimed store.Claimed) {
 	f.init(r, j.plan, j.Tasks, j.ranked(j.plan))
 	f.ctx, f.gone = r.caller, r.caller.Done()
 	s.live[id] = r
-	j.live++
+	j.addLive(r)
 	s.hookRun(r)
 	s.emitRun(RunStarted, record, store.Running, "")
 
@@ -534,7 +556,7 @@ func (s *Scheduler) lose(r *run, cause error) {
 func (s *Scheduler) forget(r *run) {
 	r.closing = true
 	delete(s.live, r.id)
-	r.job.live--
+	r.job.removeLive(r)
 	if r.timeout != nil {
 		r.timeout.Stop()
 	}

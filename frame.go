@@ -86,6 +86,7 @@ type extra struct {
 	detail             *store.Detail // the declared settings, and what has happened
 	result, checkpoint []byte
 	err                error
+	errSize            int
 	current            *taskContext // its newest attempt or repair, if that is not the first
 	began              int64        // when current did
 	timer              *time.Timer
@@ -245,6 +246,7 @@ type snapshot struct {
 	ledgers []ledger
 	dormant []store.Task
 	err     error
+	errSize int // of the tasks' errors that err wraps
 }
 
 // snapshot shares the records only if the run has ended.
@@ -261,6 +263,9 @@ func (r *run) snapshot(ended bool) *snapshot {
 					l.notes = map[int32]note{}
 				}
 				l.notes[int32(i)] = x.note()
+				if x.err != nil {
+					snap.errSize += errorSize + x.errSize
+				}
 			}
 		}
 		snap.ledgers = append(snap.ledgers, l)
@@ -299,7 +304,7 @@ const (
 )
 
 func (s *snapshot) Size() int {
-	size := ledgerSize
+	size := ledgerSize + s.errSize
 	for _, l := range s.ledgers {
 		size += ledgerSize + recordSize*len(l.records) + 4*len(l.numbers)
 		if l.parent != 0 { // a job's own shapes are shared
@@ -309,9 +314,6 @@ func (s *snapshot) Size() int {
 		}
 		for _, n := range l.notes {
 			size += noteSize + len(n.result) + len(n.checkpoint) + n.detail.Size()
-			if n.detail != nil && n.detail.Error != "" {
-				size += errorSize + len(n.detail.Error) // as a value, in err
-			}
 		}
 	}
 	for i := range s.dormant {

@@ -56,11 +56,13 @@ type job struct {
 	// The rest is guarded by Scheduler.mu.
 	durations
 	intake
-	line   workers.Line[*job, *frame]
-	ready  int // tasks that wait for a worker
-	pooled int // tasks that wait for a pool
-	live   int // runs on this node
-	late   lateWatch
+	line    workers.Line[*job, *frame]
+	ready   int  // tasks that wait for a worker
+	pooled  int  // tasks that wait for a pool
+	live    int  // runs on this node
+	runs    *run // the first of those
+	awaited int  // tasks' waits for its runs
+	late    lateWatch
 }
 
 // Register adds jobs, before or after Start: all of them or, if it returns an

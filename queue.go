@@ -10,6 +10,10 @@ import (
 // retry or for other runs: the rest stay in the queue, on disk if the store is.
 const maxLive = 20_000
 
+// liveRoom returns how many more of the job's runs may be live. Each wait for one of
+// them adds a place, since those that are live may be the ones that wait.
+func (j *job) liveRoom() int { return maxLive + j.awaited - j.live }
+
 // intake is what the engine knows of a job's queue in the store.
 type intake struct {
 	more   bool // it may have runs that could start
@@ -44,7 +48,7 @@ func (s *Scheduler) foresee(e *entry) {
 			s.makeHungry(j)
 		}
 	}
-	if e.Op == store.End || e.Op == store.Reopen {
+	if e.Op == store.End || e.Op == store.Release || e.Op == store.Reopen {
 		if j := e.jobIn(s); j != nil && (j.MaxConcurrent > 0 || e.Op == store.Reopen) {
 			s.makeHungry(j)
 		}
@@ -64,7 +68,7 @@ func (s *Scheduler) claiming() bool {
 
 // wantsRuns reports whether a job's next run should start when a worker is free.
 func (s *Scheduler) wantsRuns(j *job) bool {
-	return j.more && j.ready == 0 && j.pooled < j.lookahead && j.live < maxLive && s.claiming()
+	return j.more && j.ready == 0 && j.pooled < j.lookahead && j.liveRoom() > 0 && s.claiming()
 }
 
 // offer gives a job's next run a place among the tasks that wait for a worker, so
@@ -116,7 +120,7 @@ func (s *Scheduler) room(j *job, free int) int {
 			free = max(free, s.workers/(s.ready.Len()+len(s.journal.hungry))-j.line.Busy()-j.ready)
 		}
 	}
-	return max(min(ceilDiv(free, j.width), j.lookahead-j.pooled, maxLive-j.live), 0)
+	return max(min(ceilDiv(free, j.width), j.lookahead-j.pooled, j.liveRoom()), 0)
 }
 
 func ceilDiv(a, b int) int {

@@ -197,9 +197,7 @@ func (s *Scheduler) abandon(c *call) {
 	s.lock()
 	defer s.unlock()
 	c.caller = nil
-	if c.id != 0 {
-		s.unlisten(&c.waiter)
-	}
+	s.unlisten(&c.waiter)
 	if c.done {
 		c.letGo()
 	} else {

@@ -142,6 +142,7 @@ const (
 type failure struct {
 	err         error
 	text, stack string
+	size        int           // bytes that err keeps alive, as far as can be told
 	delay       time.Duration // from RetryAfter; negative for none
 	permanent   bool
 	interrupted bool // it only passes on that its context ended
@@ -165,10 +166,12 @@ func (c *taskContext) close(err error) (failed *failure) {
 }
 
 func (c *taskContext) examine(err error) *failure {
-	failed := &failure{err: err, text: clip(fmt.Sprint(err), maxErrorText), delay: -1}
+	text := fmt.Sprint(err)
+	failed := &failure{err: err, text: clip(text, maxErrorText), size: len(text), delay: -1}
 	c.run.s.safely(func() {
 		if p, ok := errors.AsType[*PanicError](err); ok {
 			failed.stack = clip(string(p.Stack), maxStack)
+			failed.size += cap(p.Stack)
 		}
 		if d, ok := RetryDelay(err); ok {
 			failed.delay = d
@@ -179,7 +182,7 @@ func (c *taskContext) examine(err error) *failure {
 		if c.Err() != nil {
 			cause := context.Cause(c)
 			failed.interrupted = errors.Is(err, c.Err()) || errors.Is(err, cause)
-			if timeout, ok := errors.AsType[*timeoutError](cause); ok && timeout.of == c {
+			if timeout := c.materialize().timeout; timeout != nil && errors.Is(cause, timeout) {
 				failed.interrupted = false
 				failed.err = &wordedError{timeout.Error() + ": " + failed.text, []error{err, context.DeadlineExceeded}}
 				failed.text = failed.err.Error()
@@ -189,10 +192,8 @@ func (c *taskContext) examine(err error) *failure {
 	return failed
 }
 
-type timeoutError struct {
-	of    *taskContext // a child sees its parent's too
-	limit time.Duration
-}
+// timeoutError may end up in history, so it must not point to its run.
+type timeoutError struct{ limit time.Duration }
 
 func (e *timeoutError) Error() string { return fmt.Sprintf("timed out after %v", e.limit) }
 func (e *timeoutError) Unwrap() error { return context.DeadlineExceeded }
@@ -219,7 +220,7 @@ func (c *taskContext) report(failed *failure) {
 // recordFailure notes a failed attempt, and what is to follow it. It runs under mu.
 func (s *Scheduler) recordFailure(f *frame, i int32, failed *failure) {
 	t, d, attempts, now := &f.tasks[i], f.edit(i), f.records[i].attempts, f.run.now()
-	f.extras[i].err, d.Error = failed.err, failed.text
+	f.extras[i].err, f.extras[i].errSize, d.Error = failed.err, failed.size, failed.text
 	addFailure(d, store.Failure{Attempt: attempts, Started: f.began(i), Finished: now, Error: failed.text, Stack: failed.stack})
 	d.Unrepaired, d.Repairs = t.Repair != nil, 0
 	if failed.interrupted && f.halt.Load().applies(d) {

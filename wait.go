@@ -13,13 +13,14 @@ type waiter struct {
 	woken chan struct{}
 	ring  func() // sends on woken
 
-	id     RunID
-	next   *waiter      // for the same run
-	task   *taskContext // that made the call, if one did
-	target *job         // the run's job, if this node has it
-	ctx    context.Context
-	job    *job // set while this is a Run whose run has not begun
-	unsure bool // the run may have ended before the waiter was listed
+	id         RunID
+	prev, next *waiter      // for the same run
+	listed     bool         // it has been neither woken nor given up
+	task       *taskContext // that made the call, if one did
+	target     *job         // the run's job, if this node has it
+	ctx        context.Context
+	job        *job // set while this is a Run whose run has not begun
+	unsure     bool // the run may have ended before the waiter was listed
 
 	finished bool
 	err      error
@@ -38,46 +39,48 @@ func (w *waiter) letGo() {
 }
 
 func (s *Scheduler) listen(w *waiter, id RunID) {
-	w.id, w.next = id, s.waiters[id]
+	w.id, w.listed = id, true
+	if w.next = s.waiters[id]; w.next != nil {
+		w.next.prev = w
+	}
 	s.waiters[id] = w
 }
 
-func (s *Scheduler) unlisten(w *waiter) {
-	s.dismiss(w.id, func(other *waiter) bool { return other == w }, nil)
+// unlisten reports whether the waiter was still listed.
+func (s *Scheduler) unlisten(w *waiter) bool {
+	switch {
+	case !w.listed:
+		return false
+	case w.prev != nil:
+		w.prev.next = w.next
+	case w.next != nil:
+		s.waiters[w.id] = w.next
+	default:
+		delete(s.waiters, w.id)
+	}
+	if w.next != nil {
+		w.next.prev = w.prev
+	}
+	w.prev, w.next, w.listed = nil, nil, false
+	w.letGo()
+	return true
 }
 
 // wake ends every wait for a run.
 func (s *Scheduler) wake(id RunID, err error) {
-	w := s.waiters[id]
-	if w != nil {
-		delete(s.waiters, id)
-	}
-	for ; w != nil; w = w.next {
-		s.finishWait(w, err)
-	}
-}
-
-func (s *Scheduler) finishWait(w *waiter, err error) {
-	w.letGo()
-	w.err = err
-	s.later(w.ring)
+	s.dismiss(id, func(*waiter) bool { return true }, err)
 }
 
 // dismiss ends the waits for a run that match.
 func (s *Scheduler) dismiss(id RunID, match func(*waiter) bool, err error) {
-	head := s.waiters[id]
-	for link := &head; *link != nil; {
-		if w := *link; match(w) {
-			*link = w.next
-			s.finishWait(w, err)
-		} else {
-			link = &w.next
+	for w := s.waiters[id]; w != nil; {
+		next := w.next
+		if match(w) {
+			s.unlisten(w)
+			w.err = err
+			s.later(w.ring)
 		}
-	}
-	if head == nil {
-		delete(s.waiters, id)
-	} else {
-		s.waiters[id] = head
+		w = next
 	}
 }
 
@@ -108,8 +111,11 @@ func (s *Scheduler) Wait(ctx context.Context, id RunID) error {
 // own, the end of ctx cancels it.
 func (s *Scheduler) waitFor(ctx context.Context, w *waiter, own bool) error {
 	if w.unsure {
-		if settled, err := s.lookUp(ctx, w); settled {
+		switch ended, err := s.lookUp(ctx, w); {
+		case ended:
 			s.giveUp(w)
+			return err
+		case err != nil && s.giveUp(w): // or the run has ended since, and the waiter has its outcome
 			return err
 		}
 	}
@@ -144,14 +150,16 @@ func (s *Scheduler) waitFor(ctx context.Context, w *waiter, own bool) error {
 	return w.err
 }
 
-func (s *Scheduler) giveUp(w *waiter) {
-	s.lock()
-	defer s.unlock()
-	s.unlisten(w)
+// giveUp reports whether the waiter had not been woken.
+func (s *Scheduler) giveUp(w *waiter) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.unlisten(w)
 }
 
-// lookUp settles a wait at once, if the run has ended or never will here.
-func (s *Scheduler) lookUp(ctx context.Context, w *waiter) (settled bool, err error) {
+// lookUp returns the run's error if it has ended, and otherwise why it cannot be
+// waited for, if it cannot.
+func (s *Scheduler) lookUp(ctx context.Context, w *waiter) (ended bool, err error) {
 	s.mu.Lock()
 	r := s.live[w.id]
 	here := r != nil && !r.lost
@@ -164,30 +172,23 @@ func (s *Scheduler) lookUp(ctx context.Context, w *waiter) (settled bool, err er
 	}
 	record, _, err := s.read(ctx, w.id, false)
 	if err != nil {
-		// It may have ended, and passed out of history, since the waiter was listed.
-		select {
-		case <-w.woken:
-			return true, w.err
-		default:
-			return true, err
-		}
+		return false, err
 	}
 	if record.State.Ended() {
 		return true, s.storedError(ctx, &record)
 	}
 	s.mu.Lock()
 	w.target = s.jobs[record.Job]
-	state := s.state
-	stopping := (s.durable && state == draining || state == stopped) && s.live[w.id] == nil
+	finishes := s.live[w.id] != nil || s.journal.keepClaiming || !s.durable && record.Held
+	stopping := s.state == stopped || s.state == draining && !finishes
 	s.mu.Unlock()
 	switch {
 	case stopping:
-		return true, unfinishedError(w.id)
+		return false, unfinishedError(w.id)
 	case record.Held || record.State == store.Running:
 		return false, nil
 	}
-	err = s.checkTaken(ctx, record.Job)
-	return err != nil, err
+	return false, s.checkTaken(ctx, record.Job)
 }
 
 // checkTaken returns ErrNotStarted if no scheduler takes the job's queued runs.
@@ -218,62 +219,13 @@ func (s *Scheduler) parkFor(w *waiter) (undo func(), err error) {
 	if err := s.checkWait(c, w.id, w.target); err != nil {
 		return nil, err
 	}
-	if c.run.awaits == nil {
-		c.run.awaits = map[*waiter]struct{}{}
-	}
-	c.run.awaits[w] = struct{}{}
+	s.beginAwait(c.run, w)
 	s.park(c, a)
 	return func() {
 		s.lock()
-		delete(c.run.awaits, w)
+		c.run.endAwait(w)
 		s.unpark(c, a)
 	}, nil
-}
-
-// checkWait refuses to let a task wait for a run that cannot end before the task
-// does. The run is id, or a new one of j if that is 0.
-func (s *Scheduler) checkWait(c *taskContext, id RunID, j *job) error {
-	if !c.running() {
-		return nil
-	}
-	stuck := map[*run]bool{c.run: true}
-	var blocked func(id RunID, j *job) bool
-	waits := func(r *run) bool {
-		verdict, seen := stuck[r]
-		if seen {
-			return verdict
-		}
-		stuck[r] = true // a cycle back to it is no way out
-		for w := range r.awaits {
-			if verdict = (w.id == 0 || s.waiters[w.id] != nil) && blocked(w.id, w.target); verdict {
-				break
-			}
-		}
-		stuck[r] = verdict
-		return verdict
-	}
-	blocked = func(id RunID, j *job) bool {
-		if r := s.live[id]; r != nil {
-			return waits(r)
-		}
-		if j == nil || j.MaxConcurrent < 0 || j.live < j.MaxConcurrent || id != 0 && s.waiters[id] == nil {
-			return false
-		}
-		for _, r := range s.live {
-			if r.job == j && !waits(r) {
-				return false
-			}
-		}
-		return true
-	}
-	if !blocked(id, j) {
-		return nil
-	}
-	if s.live[id] != nil {
-		return errorf(ErrInvalid, "task %q would wait for ever: run %d cannot end before it does", c.path(c.i), id)
-	}
-	return errorf(ErrInvalid, "task %q would wait for ever: job %q is at its MaxConcurrent of %d, and those runs cannot end before this task does",
-		c.path(c.i), j.Name, j.MaxConcurrent)
 }
 
 // recheck has the store asked whether a run that is waited on has ended elsewhere.

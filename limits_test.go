@@ -1,0 +1,162 @@
+package tiered_test
+
+import (
+	"context"
+	"errors"
+	"runtime"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"weak"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/tiered-go/tiered"
+	"github.com/tiered-go/tiered/internal/memstore"
+	"github.com/tiered-go/tiered/internal/store"
+)
+
+func TestRunsThatWaitForTheirOwnJobDoNotCrowdItOut(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, tiered.Config{}, tiered.Job{Name: "crawl", Run: func(ctx context.Context) error {
+			leaf, err := tiered.Params[bool](ctx)
+			if err == nil && !leaf {
+				_, err = tiered.Dispatch(ctx, "crawl", true)
+			}
+			return err
+		}})
+		const parents = 20_001 // more than a node runs of one job at once
+		for range parents {
+			r.submit("crawl")
+		}
+		require.NoError(t, r.Start(t.Context()))
+		pass(hour)
+		assert.Len(t, r.runs(tiered.RunFilter{State: tiered.Succeeded}), 2*parents)
+	})
+}
+
+func TestHistoryCountsAllOfALongError(t *testing.T) {
+	page := strings.Repeat("x", 1<<20)
+	r := newRig(t, tiered.Config{Logger: quiet}, tiered.Job{Name: "fetch", Run: func(context.Context) error {
+		return errors.New("bad response: " + page)
+	}})
+	for range 100 {
+		_, err := r.Run(t.Context(), "fetch")
+		require.Error(t, err)
+	}
+	assert.LessOrEqual(t, len(r.runs(tiered.RunFilter{})), 32)
+}
+
+func TestHistoryDoesNotKeepTheCallersContext(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, tiered.Config{Logger: quiet}, jobOf("slow", tiered.Task{Name: "a", Timeout: second, Run: func(ctx context.Context) error {
+			<-ctx.Done()
+			return context.Cause(ctx)
+		}}))
+		type key struct{}
+		request := new([1 << 10]byte)
+		kept := weak.Make(request)
+		_, err := r.Run(context.WithValue(t.Context(), key{}, request), "slow")
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+		synctest.Wait()
+		runtime.GC()
+		assert.True(t, kept.Value() == nil, "the context's value is still reachable")
+	})
+}
+
+// stalled is a store whose commits can be held up.
+type stalled struct {
+	*memstore.Store
+	down atomic.Bool
+	rows atomic.Int64
+}
+
+func (s *stalled) Commit(ctx context.Context, b *store.Batch) error {
+	if s.down.Load() {
+		return errBoom
+	}
+	for _, c := range b.Changes {
+		s.rows.Add(int64(len(c.Tasks)))
+	}
+	return s.Store.Commit(ctx, b)
+}
+
+func TestProgressDoesNotPileUpWhileTheStoreFails(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		disk := &stalled{Store: memstore.NewDurable()}
+		r := startRig(t, tiered.Config{Store: disk}, tiered.Job{Name: "copy", Run: func(ctx context.Context) error {
+			for done := range int64(600) {
+				tiered.Progress(ctx, done, 600)
+				_ = work(second)(ctx)
+			}
+			return nil
+		}})
+		id := r.submit("copy")
+		pass(second / 2)
+		disk.down.Store(true)
+		pass(hour)
+		disk.down.Store(false)
+		require.NoError(t, r.Wait(t.Context(), id))
+		assert.Less(t, disk.rows.Load(), int64(10))
+	})
+}
+
+func TestShutdownFinishesAnInnerRunThatWaitedForRoom(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var r *rig
+		r = startRig(t, tiered.Config{Store: memstore.NewDurable()},
+			tiered.Job{Name: "inner", MaxConcurrent: 1, Tasks: []tiered.Task{{Name: "a", Run: work(second)}, {Name: "b", Tier: 1, Run: succeed}}},
+			tiered.Job{Name: "outer", Run: func(ctx context.Context) error {
+				_, err := r.Run(ctx, "inner")
+				return err
+			}})
+		first := r.submit("inner")
+		synctest.Wait()
+		outer := r.submit("outer")
+		synctest.Wait()
+		ctx, cancel := context.WithTimeout(t.Context(), minute)
+		defer cancel()
+		require.NoError(t, r.Shutdown(ctx))
+		assert.Equal(t, tiered.Waiting, r.status(first).State)
+		assert.Equal(t, tiered.Succeeded, r.status(outer).State)
+	})
+}
+
+func TestWaitDoesNotHangInTheShutdownOfAnUnstartedScheduler(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var r *rig
+		r = newRig(t, tiered.Config{}, tiered.Job{Name: "inner", Run: succeed}, tiered.Job{Name: "outer", Run: func(ctx context.Context) error {
+			_ = r.Shutdown(ctx) // it only begins
+			id, err := r.Submit(ctx, "inner")
+			if err != nil {
+				return err
+			}
+			return r.Wait(ctx, id)
+		}})
+		_, err := r.run("outer")
+		assert.ErrorIs(t, err, tiered.ErrShutdown)
+	})
+}
+
+func TestWaitersGiveUpInAnyOrder(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := startRig(t, tiered.Config{}, tiered.Job{Name: "slow", Run: workThen(minute, errBoom)})
+		id := r.submit("slow")
+		for _, limit := range (times{2 * second, hour, second, 3 * second, hour, second, 2 * second}) {
+			go func() {
+				ctx, cancel := context.WithTimeout(t.Context(), limit)
+				defer cancel()
+				want := context.DeadlineExceeded
+				if limit > minute {
+					want = errBoom
+				}
+				assert.ErrorIs(t, r.Wait(ctx, id), want)
+				assert.Equal(t, min(limit, minute), elapsed())
+			}()
+			synctest.Wait()
+		}
+		pass(hour)
+	})
+}
