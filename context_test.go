@@ -100,3 +100,32 @@ func TestAContextIsOfNoUseOutsideItsAttempt(t *testing.T) {
 	assert.Zero(t, tiered.Info(t.Context()))
 	assert.Empty(t, tiered.IdempotencyKey(t.Context()))
 }
+
+func TestAValueThatJSONWouldEmptyIsRefused(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, err := tiered.New(tiered.Config{Logger: slog.New(slog.DiscardHandler)})
+		require.NoError(t, err)
+		attempts := 0
+		require.NoError(t, s.Register(tiered.Job{Name: "j", Tasks: []tiered.Task{{Name: "t", Retry: tiered.Retry{Attempts: 3}, Run: func(ctx context.Context) error {
+			attempts++
+			_, err := tiered.Params[struct{ ID int }](ctx)
+			return err
+		}}}}))
+		for _, lossy := range []any{struct{ id int }{7}, &struct{ id int }{7}, errBoom} {
+			_, err = s.Run(t.Context(), "j", tiered.WithParams(lossy))
+			require.ErrorIs(t, err, tiered.ErrInvalid)
+			assert.ErrorContains(t, err, "no exported fields")
+		}
+		for _, empty := range []any{struct{}{}, map[string]int{}, struct {
+			ID int `json:",omitzero"`
+		}{}} {
+			_, err = s.Run(t.Context(), "j", tiered.WithParams(empty))
+			require.NoError(t, err)
+		}
+
+		attempts = 0
+		_, err = s.Run(t.Context(), "j", tiered.WithParams("not an object"))
+		require.ErrorIs(t, err, tiered.ErrInvalid)
+		assert.Equal(t, 1, attempts, "parameters of the wrong type are not worth a retry")
+	})
+}

@@ -26,7 +26,7 @@ type runOptions struct {
 }
 
 // WithParams gives the run its parameters, which [Params] reads. They are kept as
-// JSON, of up to 1 MiB.
+// JSON, of up to 1 MiB; pass text that is JSON already as a json.RawMessage.
 func WithParams(v any) RunOption {
 	params, err := encodeValue("parameters", v)
 	return func(o *runOptions) { o.params, o.err = params, errors.Join(o.err, err) }

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 
 	"github.com/tiered-go/tiered/internal/store"
@@ -22,7 +23,21 @@ func encodeValue(what string, v any) ([]byte, error) {
 	if size := buf.Len() - len("\n"); size > store.MaxValue {
 		return nil, errorf(ErrInvalid, "%s: %d bytes as JSON, over the limit of 1 MiB; keep it elsewhere and pass its name", what, size)
 	}
-	return bytes.Clone(buf.Bytes()[:buf.Len()-1]), nil
+	data := buf.Bytes()[:buf.Len()-1]
+	if string(data) == "{}" && isOpaque(v) {
+		return nil, errorf(ErrInvalid, "%s: %T has no exported fields, so JSON would keep nothing of it", what, v)
+	}
+	return bytes.Clone(data), nil
+}
+
+// isOpaque reports whether v is a struct that has only fields which JSON leaves out.
+func isOpaque(v any) bool {
+	value := reflect.Indirect(reflect.ValueOf(v))
+	if _, ok := v.(json.Marshaler); ok || value.Kind() != reflect.Struct {
+		return false
+	}
+	fields := reflect.VisibleFields(value.Type())
+	return len(fields) > 0 && !slices.ContainsFunc(fields, reflect.StructField.IsExported)
 }
 
 func decodeValue[T any](what string, data []byte) (v T, err error) {
@@ -31,7 +46,7 @@ func decodeValue[T any](what string, data []byte) (v T, err error) {
 	}
 	if err := json.Unmarshal(data, &v); err != nil {
 		var zero T
-		return zero, errorf(ErrInvalid, "%s: cannot be read as %T: %w", what, zero, err)
+		return zero, Permanent(errorf(ErrInvalid, "%s: cannot be read as %T: %w", what, zero, err)) // a retry would read the same
 	}
 	return v, nil
 }

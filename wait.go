@@ -93,7 +93,8 @@ func (s *Scheduler) dismissWaiters(match func(*waiter) bool) {
 
 // Wait returns a run's error once it has ended, on whichever node. It returns
 // [ErrNotStarted] if no started scheduler could take the run, and [ErrShutdown] if
-// this one stops first. The end of ctx ends the wait, not the run.
+// this one stops first. The end of ctx ends the wait, not the run. An error that is
+// read back from a durable store keeps only its text, so branch on a result instead.
 //
 // Given a task's context, Wait gives up that task's worker and pool slot while it
 // waits, and refuses a wait that could never end.
