@@ -20,6 +20,7 @@ import (
 	"net/http"
 	"net/url"
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/klauspost/compress/gzhttp"
@@ -95,37 +96,38 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	// prefix looks like one.
 	full := "/" + strings.TrimPrefix(escapedPath(r.URL), "/")
 	apiAt, assetAt := strings.LastIndex(full, wire.Root+"/"), strings.LastIndex(full, "/assets/")
-	var call *http.Request
+	var allowed []string
 	if apiAt >= 0 {
-		call = withPath(r, full[apiAt+len(wire.Root):])
+		call := withPath(r, full[apiAt+len(wire.Root):])
+		if h.knows(call, r.Method) {
+			header.Set("Cache-Control", "no-store")
+			h.api.ServeHTTP(w, call)
+			return
+		}
+		allowed = slices.DeleteFunc([]string{http.MethodGet, http.MethodPost, http.MethodPut, http.MethodDelete},
+			func(method string) bool { return !h.knows(call, method) })
 	}
+	reads := r.Method == http.MethodGet || r.Method == http.MethodHead
 	switch {
-	case call != nil && h.knows(call):
-		header.Set("Cache-Control", "no-store")
-		h.api.ServeHTTP(w, call)
-	case r.Method != http.MethodGet && r.Method != http.MethodHead:
-		writeProblem(w, http.StatusNotFound, "no such route; the API is described at api/v1/openapi.json")
-	case assetAt > apiAt && !strings.HasSuffix(full, "/"):
+	case len(allowed) > 0:
+		header.Set("Allow", strings.Join(allowed, ", "))
+		writeProblem(w, http.StatusMethodNotAllowed, "this route takes "+strings.Join(allowed, " or "))
+	case reads && assetAt > apiAt && !strings.HasSuffix(full, "/"):
 		h.pages.ServeHTTP(w, withPath(r, full[assetAt:]))
-	case call != nil && !wantsPage(r):
-		writeProblem(w, http.StatusNotFound, "no such route; the API is described at api/v1/openapi.json")
-	default:
+	case reads && (apiAt < 0 || strings.Contains(r.Header.Get("Accept"), "text/html")):
 		h.servePage(w, r)
+	default:
+		writeProblem(w, http.StatusNotFound, "no such route; the API is described at api/v1/openapi.json")
 	}
 }
 
-// knows reports whether the API has the call's path, under any method.
-func (h *handler) knows(call *http.Request) bool {
+// knows reports whether the API has a route for the call's path under a method.
+func (h *handler) knows(call *http.Request, method string) bool {
 	if call.URL.Path != path.Clean(call.URL.Path) {
 		return false // the mux would redirect to a path without the prefix
 	}
-	probe := *call
-	for _, probe.Method = range []string{call.Method, http.MethodGet, http.MethodPost} {
-		if _, pattern := h.routes.Handler(&probe); pattern != "" {
-			return true
-		}
-	}
-	return false
+	_, pattern := h.routes.Handler(&http.Request{Method: method, URL: call.URL})
+	return pattern != ""
 }
 
 // servePage serves the dashboard, whose relative URLs need its address to end with a slash.
@@ -142,8 +144,6 @@ func (h *handler) servePage(w http.ResponseWriter, r *http.Request) {
 	}
 	h.pages.ServeHTTP(w, withPath(r, "/"))
 }
-
-func wantsPage(r *http.Request) bool { return strings.Contains(r.Header.Get("Accept"), "text/html") }
 
 // escapedPath returns the path with the slashes inside names still escaped. URL.EscapedPath
 // forgets those when some other character came unescaped, as curl sends Chinese.

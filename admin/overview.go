@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"strings"
 	"time"
 
 	"github.com/tiered-go/tiered"
@@ -27,7 +26,7 @@ func (a *api) stats(ctx context.Context, _ *struct{}) (*reply[tiered.Stats], err
 
 func (a *api) health(ctx context.Context, _ *struct{}) (*reply[wire.Health], error) {
 	if err := a.s.Health(ctx); err != nil {
-		p := problem(http.StatusServiceUnavailable, strings.TrimPrefix(err.Error(), "tiered: "))
+		p := problem(http.StatusServiceUnavailable, detailOf(err))
 		p.Type, _ = wire.Classify(err)
 		return nil, p
 	}
@@ -41,7 +40,7 @@ func (a *api) overview(ctx context.Context, _ *struct{}) (*reply[wire.Overview],
 	}
 	o := wire.Overview{Now: time.Now(), Healthy: true, Stats: stats, Failing: []tiered.RunStatus{}}
 	if err := a.s.Health(ctx); err != nil {
-		o.Healthy, o.Problem = false, strings.TrimPrefix(err.Error(), "tiered: ")
+		o.Healthy, o.Problem = false, detailOf(err)
 	}
 	first := func(n int, f tiered.RunFilter) []tiered.RunStatus {
 		page, pageErr := a.runPage(ctx, f, n)

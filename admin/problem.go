@@ -38,7 +38,7 @@ func (a *api) problemFor(ctx context.Context, operation string, err error) error
 		return p
 	}
 	typ, status := wire.Classify(err)
-	p := problem(status, strings.TrimPrefix(err.Error(), "tiered: "))
+	p := problem(status, detailOf(err))
 	p.Type = typ
 	if field, ok := errors.AsType[wire.FieldError](err); ok {
 		p.Errors = []*huma.ErrorDetail{{Location: field.Location, Message: field.Message}}
@@ -47,6 +47,11 @@ func (a *api) problemFor(ctx context.Context, operation string, err error) error
 		a.log.ErrorContext(ctx, "tiered admin: call failed", "operation", operation, "error", err)
 	}
 	return p
+}
+
+// detailOf drops the package's name from each line of an error.
+func detailOf(err error) string {
+	return strings.ReplaceAll(strings.TrimPrefix(err.Error(), "tiered: "), "\ntiered: ", "\n")
 }
 
 // rewordProblem makes a failed validation read well from its detail alone, and drops the values

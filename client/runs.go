@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"iter"
@@ -49,11 +50,7 @@ type RunError struct {
 }
 
 func (e *RunError) Error() string {
-	text := fmt.Sprintf("tiered: run %d of job %q %s", e.Run.ID, e.Run.Job, e.Run.State)
-	if e.Run.State == tiered.Failed && e.Run.Error != "" {
-		text += ": " + e.Run.Error
-	}
-	return text
+	return cmp.Or(e.Run.Error, fmt.Sprintf("tiered: run %d of job %q %s", e.Run.ID, e.Run.Job, e.Run.State))
 }
 
 // Is makes a canceled run's error match [context.Canceled], as the scheduler's does.

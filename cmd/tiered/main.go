@@ -22,7 +22,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tiered-go/tiered"
 	"github.com/tiered-go/tiered/client"
 )
 
@@ -68,7 +67,7 @@ func (a *app) run(ctx context.Context, args []string) int {
 	if ctx.Err() != nil {
 		return exitInterrupted
 	}
-	text := strings.TrimPrefix(strings.TrimPrefix(err.Error(), "tiered: "), "client: ")
+	text := strings.NewReplacer("\ntiered: ", "\n", "\nclient: ", "\n").Replace("\n" + err.Error())[1:]
 	if refusal, ok := errors.AsType[*client.Error](err); ok && refusal.Status == http.StatusUnauthorized {
 		text += "; set TIERED_TOKEN, or give --token-file"
 	}
@@ -170,16 +169,4 @@ func (a *app) connect() (*client.Client, error) {
 		token = string(text)
 	}
 	return client.New(addr, client.Config{Token: token})
-}
-
-// outcome gives the error of a run that did not succeed its exit code.
-func outcome(err error) error {
-	ended, ok := errors.AsType[*client.RunError](err)
-	switch {
-	case !ok:
-		return err
-	case ended.Run.State == tiered.Canceled:
-		return exitWith{err, exitCanceled}
-	}
-	return exitWith{err, exitFailed}
 }

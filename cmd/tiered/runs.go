@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -132,9 +133,11 @@ func (a *app) listRuns() *cobra.Command {
 
 func runTable(p *page, runs []tiered.RunStatus) {
 	table(p, runs, "ID JOB STATE TIME TOOK NOTE", func(r tiered.RunStatus) []string {
+		// The other columns say what an error begins with.
+		cause := strings.TrimPrefix(r.Error, fmt.Sprintf("tiered: run %d of job %q %s: ", r.ID, r.Job, r.State))
 		return []string{
 			count(r.ID), r.Job, string(r.State), when(r.Time), took(r.Started, r.Finished),
-			join(only(r.Late, "late"), only(r.Backfill, "backfill"), cut(cmp.Or(r.Error, r.Reason))),
+			join(only(r.Late, "late"), only(r.Backfill, "backfill"), cut(cmp.Or(cause, r.Reason))),
 		}
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"strings"
 	"time"
@@ -26,58 +27,60 @@ const (
 // for progress, since in a cluster the events may be on another node.
 func (a *app) watch(ctx context.Context, c *client.Client, id tiered.RunID) error {
 	ended := make(chan error, 1)
-	go func() { ended <- waitPatiently(ctx, c, id) }()
+	wait := func() { ended <- c.Wait(ctx, id) }
+	go wait()
 	draw, erase := a.progressView()
-	for pause := refresh; ; {
+	var reached time.Time // when the server last answered
+	for poll := time.After(refresh); ; {
 		select {
-		case <-time.After(pause):
-			began := time.Now()
-			if run, err := c.Status(ctx, id); err == nil { // the wait reports what lasts
+		case began := <-poll:
+			if run, err := c.Status(ctx, id); err == nil { // the wait reports an error that lasts
 				draw(run)
+				reached = time.Now()
 			}
-			pause = max(refresh, min(10*time.Since(began), 10*time.Second)) // a huge run is asked for less often
+			poll = time.After(max(refresh, min(10*time.Since(began), 10*time.Second))) // less often for a huge run
 		case result := <-ended:
+			if ctx.Err() == nil && unreachable(result) && time.Since(reached) < patience {
+				time.AfterFunc(refresh, wait)
+				continue
+			}
 			erase()
-			if _, unsuccessful := errors.AsType[*client.RunError](result); result != nil && !unsuccessful {
-				a.note(`stopped waiting; run %d is not canceled, and "tiered runs wait %[1]d" waits again`, id)
-				return result
-			}
-			run, err := c.Status(ctx, id)
-			if err == nil {
-				err = a.show(run, func(p *page) { p.WriteString(run.Timeline()) })
-			}
-			if err != nil {
-				a.note("cannot show run %d: %v", id, err)
-			}
-			return outcome(result)
+			return a.finish(ctx, c, id, result)
 		}
 	}
 }
 
-// waitPatiently waits again when the server goes away, or is stopping or starting.
-func waitPatiently(ctx context.Context, c *client.Client, id tiered.RunID) error {
-	var giveUp time.Time
-	for {
-		began := time.Now()
-		err := c.Wait(ctx, id)
-		_, ended := errors.AsType[*client.RunError](err)
-		refusal, refused := errors.AsType[*client.Error](err)
-		if err == nil || ended || refused && refusal.Status < 502 || errors.Is(err, tiered.ErrNotStarted) && giveUp.IsZero() {
-			return err
-		}
-		// Only a wait that had got through earns patience; a wrong address fails at once.
-		if time.Since(began) > refresh && (giveUp.IsZero() || time.Since(began) > patience) {
-			giveUp = time.Now().Add(patience)
-		}
-		if time.Now().After(giveUp) {
-			return err
-		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(time.Second):
-		}
+// unreachable reports whether a wait failed because the server is away, stopping or starting.
+func unreachable(err error) bool {
+	if refusal, ok := errors.AsType[*client.Error](err); ok {
+		return refusal.Status >= http.StatusBadGateway
 	}
+	_, ended := errors.AsType[*client.RunError](err)
+	return err != nil && !ended
+}
+
+func (a *app) finish(ctx context.Context, c *client.Client, id tiered.RunID, result error) error {
+	if unreachable(result) {
+		a.note(`stopped waiting; run %d is not canceled, and "tiered runs wait %[1]d" waits again`, id)
+	}
+	unsuccessful, ok := errors.AsType[*client.RunError](result)
+	if result != nil && !ok {
+		return result
+	}
+	run, err := c.Status(ctx, id)
+	if err == nil {
+		err = a.show(run, func(p *page) { p.WriteString(run.Timeline()) })
+	}
+	if err != nil {
+		a.note("cannot show run %d: %v", id, err)
+	}
+	switch {
+	case result == nil:
+		return nil
+	case unsuccessful.Run.State == tiered.Canceled:
+		return exitWith{result, exitCanceled}
+	}
+	return exitWith{result, exitFailed}
 }
 
 // progressView redraws the timeline on a terminal. Elsewhere it writes a line for each change.
