@@ -29,6 +29,7 @@ var suites = []suite{
 	{"forks", "tasks found at run time, beside errgroup and DBOS", forksSuite},
 	{"postgres", "Submit and Wait on PostgreSQL, beside River and DBOS", postgresSuite},
 	{"observe", "the cost of alerts, metrics and traces", observeSuite},
+	{"admin", "the HTTP API and the command line over a million runs; the cost of ten dashboards", adminSuite},
 }
 
 func main() {

@@ -108,13 +108,11 @@ func (e *Error) Unwrap() error { return e.sentinel }
 func (c *Client) open(ctx context.Context, method, path, accept string, body any) (*http.Response, error) {
 	var content io.Reader
 	if body != nil {
-		var buf bytes.Buffer
-		enc := json.NewEncoder(&buf)
-		enc.SetEscapeHTML(false)
-		if err := enc.Encode(body); err != nil {
+		data, err := wire.Marshal(body)
+		if err != nil {
 			return nil, fmt.Errorf("client: %w: %w", tiered.ErrInvalid, err)
 		}
-		content = &buf
+		content = bytes.NewReader(data)
 	}
 	req, err := http.NewRequestWithContext(ctx, method, c.root+path, content)
 	if err != nil {

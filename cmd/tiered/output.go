@@ -2,7 +2,6 @@ package main
 
 import (
 	"bytes"
-	"encoding/json"
 	"fmt"
 	"io"
 	"iter"
@@ -34,13 +33,12 @@ func (a *app) show(v any, text func(*page)) error {
 
 // writeJSON also escapes what encoding/json lets through and a terminal might obey.
 func writeJSON(w io.Writer, v any) error {
-	var raw, safe bytes.Buffer
-	enc := json.NewEncoder(&raw)
-	enc.SetEscapeHTML(false)
-	if err := enc.Encode(v); err != nil {
+	raw, err := wire.Marshal(v)
+	if err != nil {
 		return err
 	}
-	for _, r := range raw.String() {
+	var safe bytes.Buffer
+	for _, r := range string(raw) + "\n" {
 		if r <= '~' || unicode.IsGraphic(r) {
 			safe.WriteRune(r)
 			continue
@@ -49,7 +47,7 @@ func writeJSON(w io.Writer, v any) error {
 			fmt.Fprintf(&safe, `\u%04x`, unit)
 		}
 	}
-	_, err := safe.WriteTo(w)
+	_, err = safe.WriteTo(w)
 	return err
 }
 

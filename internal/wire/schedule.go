@@ -63,7 +63,7 @@ func EncodeParams(v any) (json.RawMessage, error) {
 	if raw, ok := v.(json.RawMessage); v == nil || ok && len(raw) == 0 {
 		return nil, nil
 	}
-	raw, err := json.Marshal(v)
+	raw, err := Marshal(v)
 	if err != nil {
 		return nil, FieldError{Location: "body.params", Message: fmt.Sprintf("not JSON: %v", err)}
 	}

@@ -4,6 +4,8 @@
 package wire
 
 import (
+	"bytes"
+	"encoding/json"
 	"net/url"
 	"strings"
 	"time"
@@ -39,6 +41,15 @@ func UnescapeName(segment string) (string, error) {
 }
 
 func onlyDots(name string) bool { return name != "" && strings.Trim(name, ".") == "" }
+
+// Marshal is [json.Marshal] without the escaping of HTML, which can make a value six times as long.
+func Marshal(v any) ([]byte, error) {
+	var buf bytes.Buffer
+	enc := json.NewEncoder(&buf)
+	enc.SetEscapeHTML(false)
+	err := enc.Encode(v)
+	return bytes.TrimSuffix(buf.Bytes(), []byte("\n")), err
+}
 
 // Session says who is asking.
 type Session struct {
