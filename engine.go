@@ -560,10 +560,25 @@ func (s *Scheduler) forget(r *run) {
 	if r.timeout != nil {
 		r.timeout.Stop()
 	}
+	if r.leaving || r.top.halt.Load() != nil {
+		s.dropTraces(r.job)
+	}
 	s.dropSuspect(r)
 	s.offer(r.job)
 	if r.leaving {
 		s.handedOn(r)
+	}
+}
+
+// dropTraces clears the queues of what a job's withdrawn tasks have left there. Behind
+// a task that is stuck nothing else would, and each trace keeps a whole run alive.
+func (s *Scheduler) dropTraces(j *job) {
+	over := func(f *frame) bool { return f.left == 0 || f.run.closing }
+	s.ready.Drop(&j.line, j.ready, over)
+	for _, p := range s.pools {
+		if line := p.lines[j]; line != nil {
+			p.queue.Drop(line, j.pooled, over)
+		}
 	}
 }
 

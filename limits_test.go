@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"runtime"
+	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -27,7 +29,8 @@ func TestRunsThatWaitForTheirOwnJobDoNotCrowdItOut(t *testing.T) {
 			}
 			return err
 		}})
-		const parents = 20_001 // more than a node runs of one job at once
+		const parents = 100
+		tiered.LimitLiveRuns(r.Scheduler, "crawl", parents/2)
 		for range parents {
 			r.submit("crawl")
 		}
@@ -159,4 +162,36 @@ func TestWaitersGiveUpInAnyOrder(t *testing.T) {
 		}
 		pass(hour)
 	})
+}
+
+func TestRunsCanceledBehindAStuckTaskAreLetGo(t *testing.T) {
+	for name, c := range map[string]tiered.Config{
+		"for a worker": {Workers: 1, Pools: map[string]tiered.Pool{"db": {}}},
+		"for a pool":   {Pools: map[string]tiered.Pool{"db": {Limit: 1}}},
+	} {
+		bubble(t, name, func(t *testing.T) {
+			c.Logger = quiet
+			r := startRig(t, c, jobOf("stuck", tiered.Task{Name: "a", Pool: "db", Run: work(hour)}), jobOf("request", tiered.Task{Name: "a", Pool: "db", Run: succeed}))
+			r.submit("stuck")
+			synctest.Wait()
+			var patient sync.WaitGroup
+			type key struct{}
+			var kept []weak.Pointer[[1 << 10]byte]
+			for i := range 1000 {
+				if i%100 == 0 {
+					patient.Go(func() { _, err := r.Run(t.Context(), "request"); assert.NoError(t, err) })
+				}
+				request := new([1 << 10]byte)
+				kept = append(kept, weak.Make(request))
+				ctx, cancel := context.WithTimeout(context.WithValue(t.Context(), key{}, request), second)
+				_, err := r.Run(ctx, "request")
+				cancel()
+				require.ErrorIs(t, err, context.Canceled)
+			}
+			synctest.Wait()
+			runtime.GC()
+			assert.Less(t, len(slices.DeleteFunc(kept, func(p weak.Pointer[[1 << 10]byte]) bool { return p.Value() == nil })), 200)
+			patient.Wait()
+		})
+	}
 }

@@ -151,6 +151,9 @@ func (s *Scheduler) Run(ctx context.Context, job string, opts ...RunOption) (Run
 		return 0, err
 	}
 	if s.durable { // a program that makes one Run and exits has no Start to do this
+		if err := s.loadCatalog(ctx, false); err != nil { // for other nodes' triggers
+			return 0, err
+		}
 		if j, _, _ := s.findJob(ctx, job); j != nil {
 			s.recall(ctx, j)
 		}

@@ -21,6 +21,7 @@ type waiter struct {
 	ctx        context.Context
 	job        *job // set while this is a Run whose run has not begun
 	unsure     bool // the run may have ended before the waiter was listed
+	asked      bool // it was listed before recheck last asked the store
 
 	finished bool
 	err      error
@@ -242,6 +243,11 @@ func (s *Scheduler) recheck(id RunID) {
 		s.mu.Lock()
 		ids := slices.Collect(maps.Keys(s.elsewhere))
 		s.elsewhere = nil
+		for _, id := range ids {
+			for w := s.waiters[id]; w != nil; w = w.next {
+				w.asked = true
+			}
+		}
 		s.mu.Unlock()
 		for chunk := range slices.Chunk(ids, pageSize) {
 			if err := s.wakeEnded(chunk); err != nil {
@@ -274,7 +280,7 @@ func (s *Scheduler) wakeEnded(ids []RunID) error {
 	defer s.unlock()
 	for id, err := range verdicts {
 		if s.live[id] == nil {
-			s.wake(id, err)
+			s.dismiss(id, func(w *waiter) bool { return w.asked }, err) // a later one may wait for a rerun
 		}
 	}
 	return nil
