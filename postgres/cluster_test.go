@@ -306,10 +306,14 @@ func TestATriggerFiresOnANodeThatLacksItsSource(t *testing.T) {
 	c := newCluster(t)
 	g := newGate()
 	g.open()
-	c.started(tiered.Job{Name: "after", Run: g.task, Triggers: []tiered.Trigger{{Source: "first", On: tiered.OnSuccess}}})
 	s := c.started(tiered.Job{Name: "first", Run: nothing})
-	id := submit(t, s, "first")
-	assert.Equal(t, id, status(t, s, receive(t, g.entered)).Cause)
+	c.started(tiered.Job{Name: "after", Run: g.task, Triggers: []tiered.Trigger{{Source: "first", On: tiered.OnSuccess}}})
+	eventually(t, "the first node has heard of the trigger", func() bool {
+		wait(t, s, submit(t, s, "first"))
+		return len(g.entered) > 0
+	})
+	cause := status(t, s, receive(t, g.entered)).Cause
+	assert.Equal(t, "first", status(t, s, cause).Job)
 }
 
 func TestANodeThatIsNotStartedLeavesTheCatalogAlone(t *testing.T) {

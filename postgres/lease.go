@@ -221,9 +221,10 @@ func (s *session) publish(ctx context.Context, l *lease) error {
 	defer done()
 	err := s.db.write(ctx, s.db.renews, func(t *tx) error {
 		t.Bulk(`INSERT INTO tiered_plan (kind, job, tasks, declaration) `+sqlstore.RowsToken+` ON CONFLICT (kind) DO UPDATE SET seen = now()`, "ttbb", rows, nil)
-		t.Query(`INSERT INTO tiered_node AS n (name, started, taking, workers, plans, lease) VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (name)
-			DO UPDATE SET started = $2, taking = $3, plans = $5, revision = excluded.revision, seen = clock_timestamp() WHERE n.phase = 'live'`,
-			nil, l.name, self.started, self.started && !self.draining, s.Workers, kinds, s.db.Lease)
+		t.Query(`INSERT INTO tiered_node AS n (name, started, taking, workers, plans, program, lease) VALUES ($1, $2, $3, $4, $5, $6, $7)
+			ON CONFLICT (name) DO UPDATE SET started = $2, taking = $3, plans = $5, program = $6,
+			seen = clock_timestamp() WHERE n.phase = 'live'`,
+			nil, l.name, self.started, self.started && !self.draining, s.Workers, kinds, digest(strings.Join(kinds, "")), s.db.Lease)
 		if self.started {
 			s.tell(t, topicLook, nil)
 		}

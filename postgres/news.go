@@ -180,7 +180,8 @@ var survey = `WITH RECURSIVE heads (queue, priority, at) AS (
 		UNION ALL SELECT (SELECT min(` + strings.Replace(dialect.InboxJob, "job", "i.job", 1) + `) FROM tiered_inbox i
 			WHERE ` + strings.Replace(dialect.InboxJob, "job", "i.job", 1) + ` > inbox.job) FROM inbox WHERE inbox.job IS NOT NULL
 	)
-	SELECT 'snapshot', pg_current_snapshot()::text, ` + rosterStamp + `
+	SELECT 'snapshot', pg_current_snapshot()::text, 0::bigint
+	UNION ALL SELECT 'program', * FROM (` + census + `) c
 	UNION ALL SELECT DISTINCT 'queue', queue, 0 FROM heads WHERE at <= $3
 	UNION ALL SELECT 'inbox', job, 0 FROM inbox WHERE job IS NOT NULL
 	UNION ALL SELECT DISTINCT 'held', job COLLATE "default", 0 FROM tiered_run WHERE ` + sqlstore.IsHeld + ` AND node = $1
@@ -194,7 +195,7 @@ var survey = `WITH RECURSIVE heads (queue, priority, at) AS (
 type sight struct {
 	at, poll time.Time // poll is when the scheduler was last told to check its waits
 	snapshot any       // PostgreSQL's text for it, or nil
-	stamp    int64
+	roster   roster
 }
 
 func (c Config) surveyEvery() time.Duration {
@@ -225,7 +226,9 @@ func (s *session) survey(last *sight) error {
 		t.Query(survey, func(r sqlstore.Row) {
 			switch sort := r.Text(0); sort {
 			case "snapshot":
-				now.snapshot, now.stamp = r.Text(1), r.Int(2)
+				now.snapshot = r.Text(1)
+			case "program":
+				now.roster = append(now.roster, program{digest: r.Text(1), nodes: int(r.Int(2))})
 			case "canceled":
 				n.Canceled = append(n.Canceled, store.RunID(r.Int(2)))
 			default:
@@ -238,10 +241,17 @@ func (s *session) survey(last *sight) error {
 		return err
 	}
 
+	if !slices.EqualFunc(now.roster, *s.roster.Load(), func(p, q program) bool { return p.is(q) && p.nodes == q.nodes }) {
+		// Here no job is locked meanwhile, as it would be in the next claim.
+		if err := s.db.Read(l.ctx, func(t sqlstore.Tx) error { return s.loadRoster(t.(*tx), now.roster) }); err != nil {
+			return err
+		}
+	}
+
 	n.Ready = append(s.claimable(s.queues.of(found["queue"])), found["held"]...)
 	n.Schedules = found["edit"]
 	n.AllSchedules = last.snapshot == nil || now.at.Round(0).Sub(last.at) > editsLast/2
-	n.Catalog = last.snapshot == nil || now.stamp != last.stamp
+	n.Catalog = last.snapshot == nil || !slices.EqualFunc(now.roster, last.roster, program.is) // one more replica changes nothing
 	*last = now
 	s.Notify(n)
 

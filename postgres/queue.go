@@ -169,9 +169,9 @@ func (s *session) take(ctx context.Context, t *tx, now int64, moves []sqlstore.M
 	}
 
 	l := s.committing
-	var stamp int64
+	var roster roster
 	l.check(t)
-	t.Query(`SELECT `+rosterStamp, func(r sqlstore.Row) { stamp = r.Int(0) })
+	t.Query(census, func(r sqlstore.Row) { roster = append(roster, program{digest: r.Text(0), nodes: int(r.Int(1))}) })
 	room := s.room(t, now, wants)
 	depth, err := s.measure(t, now, wants)
 	if err != nil {
@@ -180,12 +180,9 @@ func (s *session) take(ctx context.Context, t *tx, now int64, moves []sqlstore.M
 	if !t.leased {
 		return l.lapse(errBuried)
 	}
-	if stamp != s.roster.Load().stamp {
-		if err := s.loadRoster(t); err != nil {
-			return err
-		}
+	if err := s.loadRoster(t, roster); err != nil {
+		return err
 	}
-	roster := s.roster.Load()
 
 	var taken []store.RunID
 	for i := range wants {
@@ -201,8 +198,12 @@ func (s *session) take(ctx context.Context, t *tx, now int64, moves []sqlstore.M
 			return err
 		}
 		own, _ := s.plan(w.Job)
+		kinds, err := roster.allowed(t, own)
+		if err != nil {
+			return err
+		}
 		fetched, err := t.river().JobGetAvailable(ctx, &riverdriver.JobGetAvailableParams{
-			Schema: s.db.Schema, Queue: s.queues.add(w.Job), Kind: roster.allowed(own), Now: &admitted,
+			Schema: s.db.Schema, Queue: s.queues.add(w.Job), Kind: kinds, Now: &admitted,
 			MaxToLock: n, ClientID: l.name, MaxAttemptedBy: 1,
 		})
 		if err != nil {

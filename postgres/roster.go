@@ -56,64 +56,80 @@ func (p plan) covers(q plan) bool {
 	})
 }
 
-// roster is which plans the nodes that take runs have. It never changes once loaded,
-// except for what allowed remembers, which only commits use.
-type roster struct {
-	stamp int64
-	plans map[string][]plan   // by job: all that are known, of dead nodes too
-	nodes map[string]int      // by kind: how many nodes take runs with it
-	kinds map[string][]string // by kind: what allowed returned
+// program is a set of plans, and how many nodes take runs with it.
+type program struct {
+	digest string
+	nodes  int
+	kinds  map[string]string // by job
 }
 
-// rosterStamp changes when a node starts or stops taking runs, or declares a job.
-const rosterStamp = `(SELECT coalesce(sum(hashint8extended(revision, 0) >> 20), 0)::bigint FROM tiered_node WHERE phase = 'live' AND taking)`
+// roster is the programs of the nodes that take runs, the newest last. It never
+// changes once it is loaded.
+type roster []program
 
-func (s *session) loadRoster(t *tx) error {
-	r := &roster{plans: map[string][]plan{}, nodes: map[string]int{}, kinds: map[string][]string{}}
-	// The stamp comes first: if the rest is newer, that only causes another load.
-	t.Query(`SELECT `+rosterStamp, func(row sqlstore.Row) { r.stamp = row.Int(0) })
-	t.Query(`SELECT unnest(plans), count(*) FROM tiered_node WHERE phase = 'live' AND taking GROUP BY plans`,
-		func(row sqlstore.Row) { r.nodes[row.Text(0)] += int(row.Int(1)) })
-	t.Query(`SELECT kind, job, tasks FROM tiered_plan`, func(row sqlstore.Row) {
-		p := plan{kind: row.Text(0), job: row.Text(1), tasks: row.Bytes(2)}
-		r.plans[p.job] = append(r.plans[p.job], p)
-	})
+// census is a query for the digests and counts of a roster.
+const census = `SELECT program, count(*) FROM tiered_node WHERE phase = 'live' AND taking GROUP BY program ORDER BY max(since)`
+
+// loadRoster fills in the plans of a census, reading only those of programs that
+// are new to this node, and makes it the session's roster.
+func (s *session) loadRoster(t *tx, r roster) error {
+	known := *s.roster.Load()
+	for i, p := range r {
+		if k := slices.IndexFunc(known, p.is); k >= 0 && len(known[k].kinds) > 0 {
+			r[i].kinds = known[k].kinds
+			continue
+		}
+		r[i].kinds = map[string]string{}
+		t.Query(`SELECT p.job, p.kind FROM (SELECT plans FROM tiered_node WHERE phase = 'live' AND program = $1 LIMIT 1) n
+			JOIN tiered_plan p ON p.kind = ANY(n.plans)`, func(row sqlstore.Row) { r[i].kinds[row.Text(0)] = row.Text(1) }, p.digest)
+	}
 	if err := t.Flush(); err != nil {
 		return err
 	}
-	s.roster.Store(r)
+	s.roster.Store(&r)
 	return nil
 }
 
+func (p program) is(q program) bool { return p.digest == q.digest }
+
 // takers returns how many nodes take runs of a job, and at least 1.
-func (r *roster) takers(job string) int {
+func (r roster) takers(job string) int {
 	n := 0
-	for _, p := range r.plans[job] {
-		n += r.nodes[p.kind]
+	for _, p := range r {
+		if p.kinds[job] != "" {
+			n += p.nodes
+		}
 	}
 	return max(n, 1)
 }
 
 // allowed returns the kinds of run that a node with a plan may take, or nil for all.
 // It leaves a run with tasks that it lacks to a live node that has them.
-func (r *roster) allowed(own plan) []string {
-	kinds, known := r.kinds[own.kind]
-	if known {
-		return kinds
+func (r roster) allowed(t *tx, own plan) ([]string, error) {
+	var rivals []string
+	for _, p := range r {
+		if kind := p.kinds[own.job]; kind != "" && kind != own.kind {
+			rivals = append(rivals, kind)
+		}
 	}
-	plans := r.plans[own.job]
+	if len(rivals) == 0 {
+		return nil, nil
+	}
+	var plans []plan
+	t.Query(`SELECT kind, tasks FROM tiered_plan WHERE job = $1`, func(row sqlstore.Row) {
+		plans = append(plans, plan{kind: row.Text(0), tasks: row.Bytes(1)})
+	}, own.job)
+	err := t.Flush()
+	kinds := []string{anyPlan, own.kind}
 	for _, p := range plans {
-		if own.covers(p) || !slices.ContainsFunc(plans, func(q plan) bool { return r.nodes[q.kind] > 0 && q.covers(p) }) {
+		if own.covers(p) || !slices.ContainsFunc(plans, func(q plan) bool { return slices.Contains(rivals, q.kind) && q.covers(p) }) {
 			kinds = append(kinds, p.kind)
 		}
 	}
-	if len(kinds) == len(plans) {
-		kinds = nil
-	} else {
-		kinds = append(kinds, anyPlan, own.kind)
+	if len(kinds)-2 == len(plans) {
+		return nil, err
 	}
-	r.kinds[own.kind] = kinds
-	return kinds
+	return kinds, err
 }
 
 // kinds returns a function that gives each of some runs its kind: the plan of the
@@ -148,8 +164,8 @@ func (s *session) kinds(t *tx, runs []sqlstore.Place) (func(sqlstore.Place) stri
 // catalog is a query for the plans that count: for each job, that of the newest node
 // that takes runs, or else of the newest that did within a day.
 const catalog = `SELECT DISTINCT ON (p.job) p.job, p.declaration
-	FROM (SELECT plans, bool_or(phase = 'live' AND taking) AS live, max(since) AS since FROM tiered_node
-		WHERE started AND seen > now() - interval '1 day' GROUP BY plans) n
+	FROM (SELECT DISTINCT ON (program) plans, phase = 'live' AND taking AS live, since FROM tiered_node
+		WHERE started AND seen > now() - interval '1 day' ORDER BY program, live DESC, since DESC) n
 	JOIN tiered_plan p ON p.kind = ANY(n.plans) ORDER BY p.job, n.live DESC, n.since DESC`
 
 // Catalog implements store.Cluster.

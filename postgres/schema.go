@@ -40,8 +40,7 @@ CREATE VIEW tiered_runs AS
 	SELECT id, job, tiered_text(key) AS key, ` + sqlstore.StateWord + ` AS state, tiered_text(error) AS error FROM tiered_run;
 
 -- A node is live, then dead once it can claim nothing more, then gone once its runs
--- are back in the queue. Its revision rises whenever it says something new of itself.
-CREATE SEQUENCE tiered_node_revision;
+-- are back in the queue.
 CREATE TABLE tiered_node (
 	name     TEXT PRIMARY KEY,
 	phase    TEXT NOT NULL DEFAULT 'live',
@@ -49,7 +48,7 @@ CREATE TABLE tiered_node (
 	taking   BOOLEAN NOT NULL,
 	workers  BIGINT NOT NULL,
 	plans    TEXT[] NOT NULL,
-	revision BIGINT NOT NULL DEFAULT nextval('tiered_node_revision'),
+	program  TEXT NOT NULL, -- a digest of plans
 	since    TIMESTAMPTZ NOT NULL DEFAULT now(),
 	seen     TIMESTAMPTZ NOT NULL DEFAULT now(),
 	lease    INTERVAL NOT NULL
@@ -63,6 +62,7 @@ CREATE TABLE tiered_plan (
 	declaration BYTEA NOT NULL,
 	seen        TIMESTAMPTZ NOT NULL DEFAULT now()
 );
+CREATE INDEX ix_tiered_plan_job ON tiered_plan (job);
 
 CREATE TABLE tiered_edit (
 	schedule TEXT PRIMARY KEY,

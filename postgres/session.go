@@ -62,7 +62,7 @@ func newSession(n *node, opts store.Options) *session {
 		self:     description{revision: 1, plans: map[string]plan{}},
 	}
 	s.ctx, s.stop = context.WithCancel(context.Background())
-	s.roster.Store(&roster{kinds: map[string][]string{}})
+	s.roster.Store(&roster{})
 	s.newLease()
 	return s
 }

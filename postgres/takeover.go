@@ -82,7 +82,7 @@ func (s *session) forget() {
 			t.Query(`WITH gone AS (DELETE FROM tiered_node WHERE phase = 'gone' AND seen < now() - interval '1 day' RETURNING name)
 				DELETE FROM tiered_counter WHERE name IN (SELECT $1::text || name FROM gone)`, nil, sqlstore.ReceiptPrefix)
 			t.Query(`DELETE FROM tiered_plan p WHERE seen < now() - interval '1 day'
-				AND kind NOT IN (SELECT unnest(n.plans) FROM (SELECT DISTINCT plans FROM tiered_node) n)
+				AND kind NOT IN (SELECT unnest(n.plans) FROM (SELECT DISTINCT ON (program) plans FROM tiered_node) n)
 				AND NOT EXISTS (SELECT FROM river_job j WHERE j.kind = p.kind)`, nil)
 			t.Query(`DELETE FROM tiered_edit WHERE schedule IN
 				(SELECT schedule FROM tiered_edit WHERE at < now() - $1::interval FOR UPDATE SKIP LOCKED)`, nil, editsLast)
