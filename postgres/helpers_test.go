@@ -21,7 +21,7 @@ const giveUp = 30 * time.Second
 // shortLease is for tests in which one expires.
 const shortLease = 2 * time.Second
 
-func deadline(t *testing.T) context.Context {
+func deadline(t testing.TB) context.Context {
 	ctx, cancel := context.WithTimeout(t.Context(), giveUp)
 	t.Cleanup(cancel)
 	return ctx
@@ -47,7 +47,7 @@ func receive[T any](t *testing.T, c <-chan T) T {
 
 // cluster makes nodes on one database.
 type cluster struct {
-	t      *testing.T
+	t      testing.TB
 	url    string
 	store  postgres.Config
 	config tiered.Config
@@ -88,14 +88,14 @@ func (c cluster) started(jobs ...tiered.Job) *tiered.Scheduler {
 	return s
 }
 
-func submit(t *testing.T, s *tiered.Scheduler, job string, opts ...tiered.RunOption) tiered.RunID {
+func submit(t testing.TB, s *tiered.Scheduler, job string, opts ...tiered.RunOption) tiered.RunID {
 	t.Helper()
 	id, err := s.Submit(deadline(t), job, opts...)
 	require.NoError(t, err)
 	return id
 }
 
-func wait(t *testing.T, s *tiered.Scheduler, ids ...tiered.RunID) {
+func wait(t testing.TB, s *tiered.Scheduler, ids ...tiered.RunID) {
 	t.Helper()
 	for _, id := range ids {
 		require.NoError(t, s.Wait(deadline(t), id))

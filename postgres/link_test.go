@@ -40,7 +40,7 @@ func spring(p *atomic.Pointer[trap], request []byte) bool {
 	return true
 }
 
-func newLink(t *testing.T, dbURL string) *link {
+func newLink(t testing.TB, dbURL string) *link {
 	t.Helper()
 	u, err := url.Parse(dbURL)
 	require.NoError(t, err)

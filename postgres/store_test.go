@@ -16,7 +16,7 @@ func TestMain(m *testing.M) {
 }
 
 // open gives a node its own pool and store until the test ends.
-func open(t *testing.T, url string, cfg postgres.Config) *postgres.Store {
+func open(t testing.TB, url string, cfg postgres.Config) *postgres.Store {
 	t.Helper()
 	st, err := postgres.Open(t.Context(), pgtest.Pool(t, url), cfg)
 	require.NoError(t, err)
