@@ -25,7 +25,7 @@ var (
 
 	from, to               time.Time
 	hook, password, onCall string
-	tables                 []string
+	facts                  []string
 	charges                int
 	order                  struct{ ID int }
 	customer               struct{ ID, Zone string }
