@@ -23,12 +23,13 @@ var (
 	mux   *http.ServeMux
 	pool  *pgxpool.Pool
 
-	from, to               time.Time
-	hook, password, onCall string
-	facts                  []string
-	charges                int
-	order                  struct{ ID int }
-	customer               struct{ ID, Zone string }
+	from, to        time.Time
+	hook, onCall    string
+	password, token string
+	facts           []string
+	charges         int
+	order           struct{ ID string }
+	customer        struct{ ID, Zone string }
 )
 
 // Tasks.
