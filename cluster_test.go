@@ -77,3 +77,19 @@ func TestAWaitAfterARerunDoesNotGetTheOldOutcome(t *testing.T) {
 		assert.ErrorIs(t, r.Wait(ctx, id), context.DeadlineExceeded)
 	})
 }
+
+func TestRunDoesNotHangOnceNobodyCanResumeItsRun(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := newNode()
+		r := newRig(t, tiered.Config{Store: n}, tiered.Job{Name: "load", Run: hang})
+		time.AfterFunc(minute, func() {
+			n.Crash()
+			n.notify(store.Notice{Lost: []store.RunID{1}})
+		})
+		ctx, cancel := context.WithTimeout(t.Context(), hour)
+		defer cancel()
+		id, err := r.Run(ctx, "load")
+		require.ErrorIs(t, err, tiered.ErrNotStarted)
+		assert.Equal(t, tiered.Waiting, r.status(id).State)
+	})
+}

@@ -179,3 +179,20 @@ func (s *Scheduler) loadCatalog(ctx context.Context, force bool) error {
 	c.jobs, c.triggers, c.declared, c.loaded = jobs, triggers, declared, s.clock
 	return nil
 }
+
+// readMany reads up to pageSize runs.
+func (s *Scheduler) readMany(ctx context.Context, ids []RunID) (map[RunID]*store.Run, error) {
+	if len(ids) == 0 {
+		return nil, nil
+	}
+	f := store.Filter{Limit: len(ids)}
+	for _, id := range ids {
+		f.IDs = append(f.IDs, store.RunID(id))
+	}
+	page, err := s.store.Runs(ctx, f)
+	records := make(map[RunID]*store.Run, len(page))
+	for i := range page {
+		records[RunID(page[i].ID)] = &page[i]
+	}
+	return records, storeError(err)
+}

@@ -2,8 +2,6 @@ package tiered
 
 import (
 	"context"
-	"maps"
-	"slices"
 
 	"github.com/tiered-go/tiered/internal/store"
 )
@@ -14,14 +12,14 @@ type waiter struct {
 	ring  func() // sends on woken
 
 	id         RunID
-	prev, next *waiter      // for the same run
-	listed     bool         // it has been neither woken nor given up
-	task       *taskContext // that made the call, if one did
-	target     *job         // the run's job, if this node has it
-	ctx        context.Context
-	job        *job // set while this is a Run whose run has not begun
-	unsure     bool // the run may have ended before the waiter was listed
-	asked      bool // it was listed before recheck last asked the store
+	prev, next *waiter         // for the same run
+	listed     bool            // it has been neither woken nor given up
+	task       *taskContext    // that made the call, if one did
+	target     *job            // the run's job, if this node has it
+	ctx        context.Context // set by Run
+	job        *job            // set while this is a Run whose run has not begun
+	unsure     bool            // the run may have ended before the waiter was listed
+	asked      bool            // it was listed before recheck last asked the store
 
 	finished bool
 	err      error
@@ -181,16 +179,24 @@ func (s *Scheduler) lookUp(ctx context.Context, w *waiter) (ended bool, err erro
 	}
 	s.mu.Lock()
 	w.target = s.jobs[record.Job]
-	finishes := s.live[w.id] != nil || s.journal.keepClaiming || !s.durable && record.Held
+	s.mu.Unlock()
+	return false, s.checkEnds(ctx, &record)
+}
+
+// checkEnds returns why a wait here would not see an unfinished run end, if it would not.
+func (s *Scheduler) checkEnds(ctx context.Context, record *store.Run) error {
+	id := RunID(record.ID)
+	s.mu.Lock()
+	finishes := s.live[id] != nil || s.journal.keepClaiming || !s.durable && record.Held
 	stopping := s.state == stopped || s.state == draining && !finishes
 	s.mu.Unlock()
 	switch {
 	case stopping:
-		return false, unfinishedError(w.id)
+		return unfinishedError(id)
 	case record.Held || record.State == store.Running:
-		return false, nil
+		return nil
 	}
-	return false, s.checkTaken(ctx, record.Job)
+	return s.checkTaken(ctx, record.Job)
 }
 
 // checkTaken returns ErrNotStarted if no scheduler takes the job's queued runs.
@@ -228,77 +234,4 @@ func (s *Scheduler) parkFor(w *waiter) (undo func(), err error) {
 		c.run.endAwait(w)
 		s.unpark(c, a)
 	}, nil
-}
-
-// recheck has the store asked whether a run that is waited on has ended elsewhere.
-func (s *Scheduler) recheck(id RunID) {
-	if s.waiters[id] == nil || s.live[id] != nil || s.cluster == nil {
-		return
-	}
-	if s.elsewhere == nil {
-		s.elsewhere = map[RunID]struct{}{}
-	}
-	s.elsewhere[id] = struct{}{}
-	s.inBackground(&s.rechecking, func() error {
-		s.mu.Lock()
-		ids := slices.Collect(maps.Keys(s.elsewhere))
-		s.elsewhere = nil
-		for _, id := range ids {
-			for w := s.waiters[id]; w != nil; w = w.next {
-				w.asked = true
-			}
-		}
-		s.mu.Unlock()
-		for chunk := range slices.Chunk(ids, pageSize) {
-			if err := s.wakeEnded(chunk); err != nil {
-				s.mu.Lock()
-				for _, id := range ids {
-					s.recheck(id)
-				}
-				s.mu.Unlock()
-				return err
-			}
-		}
-		return nil
-	})
-}
-
-func (s *Scheduler) wakeEnded(ids []RunID) error {
-	records, err := s.readMany(s.background, ids)
-	if err != nil {
-		return err
-	}
-	verdicts := map[RunID]error{}
-	for _, id := range ids {
-		if record := records[id]; record == nil {
-			verdicts[id] = errorf(ErrNotFound, "run %d has passed out of history", id)
-		} else if record.State.Ended() {
-			verdicts[id] = s.storedError(s.background, record)
-		}
-	}
-	s.lock()
-	defer s.unlock()
-	for id, err := range verdicts {
-		if s.live[id] == nil {
-			s.dismiss(id, func(w *waiter) bool { return w.asked }, err) // a later one may wait for a rerun
-		}
-	}
-	return nil
-}
-
-// readMany reads up to pageSize runs.
-func (s *Scheduler) readMany(ctx context.Context, ids []RunID) (map[RunID]*store.Run, error) {
-	if len(ids) == 0 {
-		return nil, nil
-	}
-	f := store.Filter{Limit: len(ids)}
-	for _, id := range ids {
-		f.IDs = append(f.IDs, store.RunID(id))
-	}
-	page, err := s.store.Runs(ctx, f)
-	records := make(map[RunID]*store.Run, len(page))
-	for i := range page {
-		records[RunID(page[i].ID)] = &page[i]
-	}
-	return records, storeError(err)
 }
