@@ -72,6 +72,9 @@ func (s *Scheduler) cancelStored(ctx context.Context, record *store.Run, rows []
 			return nil, err
 		}
 	}
+	if err := s.loadCatalog(ctx, false); err != nil { // for other nodes' triggers
+		return nil, err
+	}
 	s.lock()
 	defer s.unlock()
 	return s.cancellation(record, rows, cause), nil

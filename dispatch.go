@@ -279,7 +279,7 @@ func (d *dispatch) adopt(ctx context.Context, entries []*entry) error {
 			earlier = append(earlier, RunID(e.add[0].Run.ID))
 		}
 	}
-	records, err := d.s.readMany(ctx, earlier)
+	records, err := d.readSettled(ctx, earlier)
 	if err != nil {
 		return err
 	}
@@ -304,6 +304,26 @@ func (d *dispatch) adopt(ctx context.Context, entries []*entry) error {
 		d.ids = append(d.ids, id)
 	}
 	return nil
+}
+
+// readSettled reads earlier children once those that are being canceled have ended.
+// A run does not wait for that before it ends, so its rerun may come sooner.
+func (d *dispatch) readSettled(ctx context.Context, ids []RunID) (map[RunID]*store.Run, error) {
+	for s := d.s; ; {
+		s.mu.Lock() // first, since history in memory learns of a cancel only at the end
+		k := slices.IndexFunc(ids, func(id RunID) bool { r := s.live[id]; return r != nil && r.canceled && !r.lost })
+		s.mu.Unlock()
+		if k < 0 {
+			records, err := s.readMany(ctx, ids)
+			k = slices.IndexFunc(ids, func(id RunID) bool { r := records[id]; return r != nil && r.Canceled && !r.State.Ended() })
+			if k < 0 || err != nil {
+				return records, err
+			}
+		}
+		if err := d.waitOne(ctx, ids[k]); err != nil {
+			return nil, err
+		}
+	}
 }
 
 // link shows the children with their task. If one of the adopted has succeeded since

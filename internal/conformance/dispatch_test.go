@@ -176,12 +176,17 @@ func TestRerunOfACanceledRunTakesUpWhatItDispatched(t *testing.T) {
 
 func TestARerunThatComesAtOnceKeepsItsChildren(t *testing.T) {
 	on(t, anyStore, func(w *world) {
-		w.start(w.child(), job(task("send", 1, dispatches("child", "hang"))))
+		slowRepair, open := w.gated()
+		w.start(job(task("send", 1, dispatches("child", 1))),
+			tiered.Job{Name: "child", Tasks: []tiered.Task{{Name: "t", Run: w.hangOnce, Repair: slowRepair}}})
 		id := w.submit("j")
-		w.untilNoted("hang", 1)
+		w.untilNoted("t", 1)
 		require.NoError(w, w.s.Cancel(w.ctx, id))
 		require.Error(w, w.wait(id))
-		assert.NoError(w, w.rerun(id))
+		require.NoError(w, w.s.Rerun(w.ctx, id))
+		w.settle() // the canceled child has yet to end
+		open()
+		assert.NoError(w, w.wait(id))
 	})
 }
 

@@ -193,3 +193,18 @@ func TestALateRunIsReportedOnceThroughCrashes(t *testing.T) {
 		assert.Equal(w, []string{"late of running"}, slices.DeleteFunc(w.notes(), func(n string) bool { return n == "t" }))
 	})
 }
+
+func TestACancelFromAnUnstartedNodeSetsOffTheClustersTriggers(t *testing.T) {
+	on(t, func(b backend) bool { return b.name == "postgres" }, func(w *world) {
+		j, listener := job(task("t", 1, noop)), w.listener(tiered.OnEnd)
+		w.start(j, listener)
+		id := w.submit("j", tiered.NotBefore(time.Now().Add(time.Hour)))
+		w.stop()
+		w.open(j)
+		require.NoError(w, w.s.Cancel(w.ctx, id))
+		w.stop()
+		w.start(j, listener)
+		w.untilIdle()
+		assert.Equal(w, []string{"end of canceled"}, w.notes())
+	})
+}
