@@ -43,6 +43,7 @@ type run struct {
 	inner      bool // a task waits for it in Run
 	dispatched bool // it may have child runs
 	paused     bool // it waits for RecoveryDelay, or for its turn
+	untimed    bool // its Timeout counts from its first task, which has yet to start
 	canceled   bool
 	leaving    bool // it starts nothing more, and goes back to the queue
 	cut        bool // and its running tasks were canceled
@@ -136,18 +137,11 @@ func (s *Scheduler) launch(r *run) {
 	if r.record.Canceled {
 		s.cancelRun(r, nil)
 	}
-	if limit := r.job.Timeout; limit > 0 {
-		expire := func() {
-			s.failRun(r, &wordedError{fmt.Sprintf("timed out after %v", limit), []error{context.DeadlineExceeded}})
-		}
-		if left := limit - time.Duration(r.now()-r.record.Started); left <= 0 {
-			expire()
+	if r.job.Timeout > 0 {
+		if began := r.firstStart(); began != 0 {
+			s.startTimeout(r, began)
 		} else {
-			r.timeout = time.AfterFunc(left, func() {
-				s.lock()
-				defer s.unlock()
-				expire()
-			})
+			r.untimed = true
 		}
 	}
 	s.launchFrame(&r.top)
@@ -268,6 +262,9 @@ func (s *Scheduler) start(f *frame, i int32) (*taskContext, *receipt) {
 	r, rec, c := f.run, &f.records[i], &f.contexts[i]
 	rec.phase, rec.state = running, store.Running
 	f.active++
+	if r.untimed {
+		s.startTimeout(r, r.now())
+	}
 	if x := f.peek(i); x != nil {
 		if f.detail(i).Unrepaired {
 			if c = s.startRepair(f, i); !s.durable {
@@ -516,6 +513,36 @@ func (s *Scheduler) failRun(r *run, fault error) {
 		s.haltFrame(&r.top, &halt{haltFailing, fault, "the run failed: " + fault.Error()})
 		s.unpause(r)
 	}
+}
+
+// firstStart returns when the first of a run's tasks started, or 0. Those that a
+// rerun kept do not count.
+func (r *run) firstStart() (first int64) {
+	for i := range r.top.records {
+		if at := r.top.records[i].started; at >= r.record.Started && (first == 0 || at < first) {
+			first = at
+		}
+	}
+	return first
+}
+
+// startTimeout has a run failed once its job's Timeout has passed since began.
+func (s *Scheduler) startTimeout(r *run, began int64) {
+	r.untimed = false
+	limit := r.job.Timeout
+	expire := func() {
+		s.failRun(r, &wordedError{fmt.Sprintf("timed out after %v", limit), []error{context.DeadlineExceeded}})
+	}
+	left := limit - time.Duration(max(r.now()-began, 0))
+	if left <= 0 {
+		expire()
+		return
+	}
+	r.timeout = time.AfterFunc(left, func() {
+		s.lock()
+		defer s.unlock()
+		expire()
+	})
 }
 
 // leave lets a run's running tasks finish, and keeps the rest for its next owner.

@@ -30,8 +30,8 @@ type Job struct {
 	// MaxQueued bounds the runs that wait; 0 means 100,000. Past it,
 	// [Scheduler.Submit] returns [ErrQueueFull].
 	MaxQueued int
-	// Timeout fails the run, as [FailFast] does, this long after it started. Time
-	// in which the process was down counts.
+	// Timeout fails the run, as [FailFast] does, this long after its first task
+	// started. Time in which the process was down counts; time in the queue does not.
 	Timeout time.Duration
 	// LateAfter reports the run as late if it is unfinished this long after it was due.
 	LateAfter time.Duration

@@ -195,3 +195,16 @@ func TestRunsCanceledBehindAStuckTaskAreLetGo(t *testing.T) {
 		})
 	}
 }
+
+func TestTimeoutDoesNotCountTheWaitForAFirstTask(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := startRig(t, tiered.Config{Pools: map[string]tiered.Pool{"db": {Limit: 1}}}, tiered.Job{
+			Name: "import", Timeout: minute, Tasks: []tiered.Task{{Name: "a", Pool: "db", Run: work(50 * second)}},
+		})
+		for range 10 {
+			r.submit("import")
+		}
+		pass(hour)
+		assert.Equal(t, 10, len(r.runs(tiered.RunFilter{State: tiered.Succeeded})))
+	})
+}
