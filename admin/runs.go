@@ -62,7 +62,7 @@ func parseState(text string) (tiered.State, error) {
 	switch state := tiered.State(strings.ToLower(strings.TrimSpace(text))); state {
 	case "", tiered.Waiting, tiered.Running, tiered.Succeeded, tiered.Failed, tiered.Skipped, tiered.Canceled:
 		return state, nil
-	case "cancelled": //nolint:misspell // as the British write it
+	case "cancelled": // as the British write it
 		return tiered.Canceled, nil
 	}
 	return "", wire.FieldError{
