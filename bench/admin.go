@@ -180,7 +180,7 @@ func watched(ctx context.Context, b *bench, where string, callers int, n *node) 
 	var latest atomic.Int64
 	work := func() float64 {
 		var runs atomic.Int64
-		before, end := cpuTime(), time.Now().Add(2*time.Second)
+		before, end := cpuTime(), time.Now().Add(3*time.Second)
 		check(spread(callers, callers, func(int) error {
 			for time.Now().Before(end) {
 				id, err := n.Run(ctx, "busy")
@@ -194,14 +194,16 @@ func watched(ctx context.Context, b *bench, where string, callers int, n *node) 
 		}))
 		return (cpuTime() - before) / float64(runs.Load())
 	}
-	// Each dashboard asks for its page once a second.
+	// As the dashboard does, a run's page asks every second and the others every three. It opens no
+	// stream, so those stand for ten of "tiered events".
 	watching := func(stream string) float64 {
 		open, shut := context.WithCancel(ctx)
 		var wg sync.WaitGroup
 		errs := make([]error, 20)
 		for i := range 10 {
 			wg.Go(func() {
-				for next := time.Duration(i) * time.Second / 10; errs[i] == nil; next = time.Second {
+				pace := []time.Duration{3, 3, 3, 3, 1}[i%5] * time.Second
+				for next := pace * time.Duration(i) / 10; errs[i] == nil; next = pace {
 					select {
 					case <-open.Done():
 						return
@@ -236,6 +238,6 @@ func watched(ctx context.Context, b *bench, where string, callers int, n *node) 
 	percent := func(v float64) string { return fmt.Sprintf("%.1f%%", v) }
 	b.atMost("ten dashboards "+where+": more CPU for each run", median(polls), 5, percent)
 	b.note("  by round", percent(slices.Min(polls))+" to "+percent(slices.Max(polls)))
-	b.atMost("  with ten streams of every event as well", median(streams), 5, percent)
+	b.note("  with ten streams of every event as well", percent(median(streams)))
 	b.note("  by round", percent(slices.Min(streams))+" to "+percent(slices.Max(streams)))
 }

@@ -21,6 +21,7 @@ const (
 	refresh = 250 * time.Millisecond
 	// patience is how long a wait outlasts a server that cannot be reached, as during a deploy.
 	patience = time.Minute
+	roomy    = 120 // columns
 )
 
 // watch shows a run's progress until it ends, then prints it and returns its outcome. It polls
@@ -103,6 +104,12 @@ func (a *app) progressView() (draw func(tiered.RunStatus), erase func()) {
 // fit returns a picture that neither wraps nor scrolls, since either would spoil the next redraw.
 func fit(run tiered.RunStatus, width, height int) []string {
 	lines := strings.Split(strings.TrimSuffix(run.Timeline(), "\n"), "\n")
+	// In a narrow terminal the timeline loses its last column, which has the progress.
+	for _, t := range run.Tasks {
+		if width < roomy && t.State == tiered.Running && t.Total > 0 {
+			lines = append(lines, "  "+t.Name+": "+describeTask(t))
+		}
+	}
 	if len(lines) >= height {
 		counts := map[tiered.State]int{}
 		var active []string
