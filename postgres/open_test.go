@@ -176,15 +176,21 @@ func TestTheApplicationRunsItsOwnRiver(t *testing.T) {
 	assert.Contains(t, openError(t, c.url, postgres.Config{Schema: "public"}), "another River")
 }
 
+// newRole returns a role with no rights, and the URL that connects as it.
+func newRole(t *testing.T, dbURL string) (role, roleURL string) {
+	role, password := "role_"+strings.ToLower(rand.Text()), rand.Text()
+	require.NoError(t, pgtest.Exec(t.Context(), dbURL, fmt.Sprintf(`CREATE ROLE %s LOGIN PASSWORD '%s'; REVOKE ALL ON SCHEMA public FROM PUBLIC`, role, password)))
+	t.Cleanup(func() {
+		assert.NoError(t, pgtest.Exec(context.Background(), dbURL, fmt.Sprintf(`DROP OWNED BY %[1]s CASCADE; DROP ROLE %[1]s`, role)))
+	})
+	return role, changeURL(t, dbURL, func(u *url.URL) { u.User = url.UserPassword(role, password) })
+}
+
 func TestARoleThatOwnsOnlyItsSchema(t *testing.T) {
 	c := newCluster(t)
-	admin, role := c.url, "role_"+strings.ToLower(rand.Text())
-	require.NoError(t, pgtest.Exec(t.Context(), admin, fmt.Sprintf(
-		`CREATE ROLE %[1]s LOGIN PASSWORD 'pw'; CREATE SCHEMA "order" AUTHORIZATION %[1]s; REVOKE ALL ON SCHEMA public FROM PUBLIC`, role)))
-	t.Cleanup(func() {
-		assert.NoError(t, pgtest.Exec(context.Background(), admin, fmt.Sprintf(`DROP OWNED BY %[1]s CASCADE; DROP ROLE %[1]s`, role)))
-	})
-	c.url = changeURL(t, c.url, func(u *url.URL) { u.User = url.UserPassword(role, "pw") })
+	role, roleURL := newRole(t, c.url)
+	require.NoError(t, pgtest.Exec(t.Context(), c.url, `CREATE SCHEMA "order" AUTHORIZATION `+role))
+	c.url = roleURL
 	assert.Contains(t, openError(t, c.url, postgres.Config{}), `schema "tiered": it is missing and could not be created`)
 
 	c.store.Schema = " Order" // a reserved word, as it might be typed
@@ -229,4 +235,19 @@ func TestOpenNamesTheCauseAndNoSecret(t *testing.T) {
 	open(t, c.url, postgres.Config{})
 	require.NoError(t, pgtest.Exec(t.Context(), c.url, `UPDATE tiered.tiered_format SET format = 99`))
 	assert.Contains(t, openError(t, c.url, postgres.Config{}), "format 99")
+}
+
+func TestAnotherRoleNeedsThreeGrantsToSubmit(t *testing.T) {
+	c := newCluster(t)
+	c.started(tiered.Job{Name: "ship", Run: nothing})
+	role, roleURL := newRole(t, c.url)
+	require.NoError(t, pgtest.Exec(t.Context(), c.url, fmt.Sprintf(`GRANT USAGE ON SCHEMA tiered TO %[1]s;
+		GRANT INSERT ON tiered.tiered_inbox TO %[1]s; GRANT SELECT ON tiered.tiered_runs TO %[1]s`, role)))
+	pool := pgtest.Pool(t, roleURL)
+	_, err := pool.Exec(t.Context(), `INSERT INTO tiered.tiered_inbox (job, params, key) VALUES ('ship', jsonb_build_object('order', 1042), 1042)`)
+	require.NoError(t, err)
+	eventually(t, "the run has succeeded", func() (done bool) {
+		require.NoError(t, pool.QueryRow(t.Context(), `SELECT count(*) = 1 FROM tiered.tiered_runs WHERE key = '1042' AND state = 'succeeded'`).Scan(&done))
+		return done
+	})
 }
