@@ -184,13 +184,14 @@ type ledger struct {
 	numbering
 	shapes  []shape
 	records []record
-	notes   map[int32]note
+	notes   []note // by rising task
 	parent  int32
 	reason  string // of the tasks that are halted
 }
 
 // note is the stored part of an extra.
 type note struct {
+	task               int32
 	detail             *store.Detail
 	result, checkpoint []byte
 }
@@ -259,10 +260,9 @@ func (r *run) snapshot(ended bool) *snapshot {
 		}
 		for i, x := range f.extras {
 			if x != nil && (x.detail != nil || x.result != nil || x.checkpoint != nil) {
-				if l.notes == nil {
-					l.notes = map[int32]note{}
-				}
-				l.notes[int32(i)] = x.note()
+				n := x.note()
+				n.task = int32(i)
+				l.notes = append(l.notes, n)
 				if x.err != nil {
 					snap.errSize += errorSize + x.errSize
 				}
@@ -286,7 +286,11 @@ func (s *snapshot) Tasks() []store.Task {
 	rows := make([]store.Task, 0, n)
 	for _, l := range s.ledgers {
 		for i := range int32(len(l.records)) {
-			rows = append(rows, l.row(i, l.notes[i]))
+			var n note
+			if len(l.notes) > 0 && l.notes[0].task == i {
+				n, l.notes = l.notes[0], l.notes[1:]
+			}
+			rows = append(rows, l.row(i, n))
 		}
 	}
 	rows = append(rows, s.dormant...)
@@ -299,7 +303,7 @@ const (
 	recordSize = 24
 	shapeSize  = 48
 	ledgerSize = 128
-	noteSize   = 96
+	noteSize   = 128
 	errorSize  = 256
 )
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 	"time"
 
@@ -68,7 +69,26 @@ func (s *Scheduler) commitEnd(r *run) {
 		snap := r.snapshot(true)
 		snap.err, e.Snapshot = e.result, snap
 	}
-	s.addTriggers(e, r.hooked, func() []store.Task { return r.snapshot(true).Tasks() })
+	s.addTriggers(e, r.hooked, func() []store.Task { return notable(r.snapshot(true).Tasks()) })
+}
+
+// notable drops rows that a trigger's cause would leave out, since that is worded
+// under the lock: successes, and most of what a halt ended. Parents stay.
+func notable(rows []store.Task) []store.Task {
+	parents, halted := map[int32]bool{}, 0
+	for i := range rows {
+		parents[rows[i].Parent] = true
+	}
+	return slices.DeleteFunc(rows, func(row store.Task) bool {
+		if parents[row.N] {
+			return false
+		}
+		if row.State != store.Failed && orNone(row.Detail).Reason != "" {
+			halted++
+			return halted > maxCauseTasks
+		}
+		return row.State == store.Succeeded
+	})
 }
 
 // leftOut keeps a rerun of only some of a run's unfinished tasks from being a success.

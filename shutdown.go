@@ -131,7 +131,7 @@ func (s *Scheduler) cancelQueued(all bool) (n int) {
 				s.enqueue(s.cancellation(record, rows, ErrShutdown))
 			}
 		}
-		if len(page) < f.Limit {
+		if s.flush(); len(page) < f.Limit { // a page at a time, or a long queue is held twice over
 			return n
 		}
 		f.Before = page[len(page)-1].ID
@@ -145,8 +145,9 @@ func (s *Scheduler) checkIdle() {
 	}
 	if !s.durable {
 		// Tasks and triggers may have queued runs that nothing will take.
-		for s.cancelQueued(true) > 0 {
-			s.journal.keepClaiming = false
+		s.journal.keepClaiming = false
+		for n := 1; n > 0; {
+			n = s.cancelQueued(true)
 		}
 	}
 	if s.spawned == 0 && len(s.live) == 0 && !s.outward {
