@@ -97,10 +97,10 @@ func (s *Scheduler) RunSchedule(ctx context.Context, name string, opts ...RunOpt
 	return s.submit(ctx, record)
 }
 
-// Preview checks a schedule's settings, but for its Name and Job, and returns its
+// PreviewSchedule checks a schedule's settings, but for its Name and Job, and returns its
 // first n slots, at most 1,000, were it added at the given time. They are in its
 // zone. For Delay it takes runs to be instant.
-func (s *Scheduler) Preview(sc Schedule, after time.Time, n int) ([]time.Time, error) {
+func (s *Scheduler) PreviewSchedule(sc Schedule, after time.Time, n int) ([]time.Time, error) {
 	var found faults
 	at := found.within("%s", "schedule")
 	fresh := s.checkSchedule(&sc, &at)

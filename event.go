@@ -14,7 +14,7 @@ import (
 type Event struct {
 	Kind     EventKind `json:"kind"`
 	Time     time.Time `json:"time"`
-	Run      RunID     `json:"run,omitzero"`
+	RunID    RunID     `json:"run,omitzero"`
 	Job      string    `json:"job,omitzero"`
 	Task     string    `json:"task,omitzero"`
 	Schedule string    `json:"schedule,omitzero"`
@@ -23,7 +23,8 @@ type Event struct {
 	Done     int64     `json:"done,omitzero"`
 	Total    int64     `json:"total,omitzero"`
 	Error    string    `json:"error,omitzero"`
-	Lost     int       `json:"lost,omitzero"` // how many events or slots
+	Missed   int       `json:"missed,omitzero"` // how many slots, for SlotsMissed
+	Lost     int       `json:"lost,omitzero"`   // how many events, for EventsLost
 }
 
 // EventKind says what an [Event] tells of.
@@ -169,12 +170,12 @@ func (s *Scheduler) serve(sub *subscriber, batch []notice, lost int) {
 
 func (s *Scheduler) event(n *notice) Event {
 	e := Event{
-		Kind: n.kind, Time: s.timeOf(n.time), Run: RunID(n.record.ID), Job: n.record.Job, Schedule: n.record.Schedule,
+		Kind: n.kind, Time: s.timeOf(n.time), RunID: RunID(n.record.ID), Job: n.record.Job, Schedule: n.record.Schedule,
 		State: State(n.state.String()), Attempt: int(n.attempt), Done: n.done, Total: n.total, Error: n.text,
 	}
 	switch {
 	case n.kind == SlotsMissed:
-		e.Done, e.Lost = 0, int(n.done)
+		e.Done, e.Missed = 0, int(n.done)
 	case n.parent != nil:
 		e.Task = n.parent.path(n.parent.i) + "/" + n.task.name
 	case n.task != nil:

@@ -44,7 +44,7 @@ func TestEventsTellARunsStoryInOrder(t *testing.T) {
 			{Kind: tiered.RunEnded, Time: at(2 * second), State: tiered.Failed, Error: err.Error()},
 		}
 		for i := range want {
-			want[i].Run, want[i].Job = run.ID, "job"
+			want[i].RunID, want[i].Job = run.ID, "job"
 		}
 		assert.Equal(t, want, events.all())
 
@@ -84,7 +84,7 @@ func TestASubscriberMayCallAnyMethod(t *testing.T) {
 		stop = r.Subscribe(func(e tiered.Event) {
 			if e.Kind == tiered.RunEnded {
 				stop()
-				assert.Equal(t, tiered.Succeeded, r.status(e.Run).State)
+				assert.Equal(t, tiered.Succeeded, r.status(e.RunID).State)
 				r.mustRun("second")
 				done <- r.Shutdown(t.Context())
 			}

@@ -84,7 +84,7 @@ func TestDispatchWaitsForRoomAndIsCanceledWithItsRun(t *testing.T) {
 			tiered.Job{Name: "parent", Run: dispatches("child", make([]int, 10)...)})
 		run := r.mustRun("parent")
 		assert.Equal(t, 10*minute, took(run))
-		assert.Equal(t, each(r.runs(tiered.RunFilter{Parent: run.ID}), idOf), run.Tasks[0].Runs)
+		assert.Equal(t, each(r.runs(tiered.RunFilter{Parent: run.ID}), idOf), run.Tasks[0].Dispatched)
 
 		id := r.submit("parent")
 		pass(second)

@@ -164,23 +164,23 @@ type JobPlan struct {
 
 // TaskPlan describes a declared [Task].
 type TaskPlan struct {
-	Name     string        `json:"name"`
-	Group    string        `json:"group,omitzero"`
-	Tier     int           `json:"tier"`
-	After    []string      `json:"after,omitzero"`
-	AfterAll bool          `json:"afterAll,omitzero"`
-	Optional bool          `json:"optional,omitzero"`
-	Always   bool          `json:"always,omitzero"`
-	Repair   bool          `json:"repair,omitzero"` // it has one
-	Retry    Retry         `json:"retry,omitzero"`
-	Timeout  time.Duration `json:"timeout,omitzero"`
-	Pool     string        `json:"pool,omitzero"`
-	Usual    time.Duration `json:"usual,omitzero"` // how long it takes, from past runs; 0 if unknown
+	Name      string        `json:"name"`
+	Group     string        `json:"group,omitzero"`
+	Tier      int           `json:"tier"`
+	After     []string      `json:"after,omitzero"`
+	AfterAll  bool          `json:"afterAll,omitzero"`
+	Optional  bool          `json:"optional,omitzero"`
+	Always    bool          `json:"always,omitzero"`
+	HasRepair bool          `json:"repair,omitzero"`
+	Retry     Retry         `json:"retry,omitzero"`
+	Timeout   time.Duration `json:"timeout,omitzero"`
+	Pool      string        `json:"pool,omitzero"`
+	Usual     time.Duration `json:"usual,omitzero"` // how long it takes, from past runs; 0 if unknown
 }
 
 func (t *TaskPlan) shape() shape {
 	return shape{t.Name, t.Group, t.Tier, &store.Detail{
-		After: t.After, AfterAll: t.AfterAll, Optional: t.Optional, Always: t.Always, Pool: t.Pool, Repairable: t.Repair,
+		After: t.After, AfterAll: t.AfterAll, Optional: t.Optional, Always: t.Always, Pool: t.Pool, Repairable: t.HasRepair,
 	}}
 }
 
@@ -206,7 +206,7 @@ func (j *job) describe() JobPlan {
 		t := &j.Tasks[item.Index]
 		p.Tasks[at] = TaskPlan{
 			Name: t.Name, Group: t.Group, Tier: t.Tier, After: slices.Clone(j.plan.at(at).declared().After),
-			AfterAll: t.AfterAll, Optional: t.Optional, Always: t.Always, Repair: t.Repair != nil,
+			AfterAll: t.AfterAll, Optional: t.Optional, Always: t.Always, HasRepair: t.Repair != nil,
 			Retry: t.Retry, Timeout: t.Timeout, Pool: t.Pool,
 		}
 	}

@@ -97,7 +97,7 @@ type ScheduleStatus struct {
 	Next     time.Time `json:"next,omitzero"`
 	Fired    int       `json:"fired,omitzero"`
 	Missed   int       `json:"missed,omitzero"` // slots dropped, in all
-	Run      RunID     `json:"run,omitzero"`    // its newest run, while that is unfinished
+	RunID    RunID     `json:"run,omitzero"`    // its newest run, while that is unfinished
 	Reason   string    `json:"reason,omitzero"` // why it has no Next, or why a slot waits
 }
 
@@ -373,7 +373,7 @@ func (s *Scheduler) scheduleStatus(record *store.Schedule) ScheduleStatus {
 			CatchUp: spec.CatchUp, MaxLate: spec.MaxLate, Overlap: Overlap(spec.Overlap), Jitter: spec.Jitter,
 		},
 		Paused: record.Paused, Declared: record.Declared != 0,
-		Fired: int(record.Fired), Missed: int(record.Missed), Run: RunID(record.Run),
+		Fired: int(record.Fired), Missed: int(record.Missed), RunID: RunID(record.Run),
 	}
 	if spec.Params != nil {
 		status.Params = slices.Clone(spec.Params)

@@ -202,7 +202,7 @@ func (r *rig) assertDropped(events *list[tiered.Event], want int) {
 	synctest.Wait()
 	told := 0
 	for _, e := range ofKind(events, tiered.SlotsMissed) {
-		told += e.Lost
+		told += e.Missed
 	}
 	assert.Equal(r.t, want, r.schedule("job").Missed)
 	assert.Equal(r.t, want, told)
@@ -430,7 +430,7 @@ func TestABadScheduleLeavesTheOldInForce(t *testing.T) {
 			"between the year": {At: epoch.AddDate(999, 0, 0)},
 		} {
 			sc.Name, sc.Job = "job", "job"
-			_, previewErr := r.Preview(sc, epoch, 1)
+			_, previewErr := r.PreviewSchedule(sc, epoch, 1)
 			for _, err := range []error{r.SetSchedule(t.Context(), sc), r.AddSchedule(t.Context(), sc), previewErr} {
 				assert.ErrorIs(t, err, tiered.ErrInvalid, want)
 				assert.ErrorContains(t, err, want)
@@ -458,7 +458,7 @@ func TestPreviewAndDescribeSayWhenAScheduleFires(t *testing.T) {
 			"once, at 2000-01-02 00:00:00 UTC": {tiered.Schedule{At: at(day)}, times{day}},
 			"Asia/Tokyo time":                  {tiered.Schedule{Cron: "0 10 * * *", Zone: "Asia/Tokyo"}, times{hour, 25 * hour, 49 * hour}},
 		} {
-			slots, err := r.Preview(c.Schedule, epoch, 3)
+			slots, err := r.PreviewSchedule(c.Schedule, epoch, 3)
 			require.NoError(t, err)
 			assert.Equal(t, c.want, each(slots, func(slot time.Time) time.Duration { return slot.Sub(epoch) }))
 			assert.Contains(t, c.Describe(), words)

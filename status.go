@@ -100,11 +100,11 @@ type TaskStatus struct {
 	Done     int64     `json:"done,omitzero"`
 	Total    int64     `json:"total,omitzero"`
 
-	Result   json.RawMessage `json:"result,omitzero"`
-	Error    string          `json:"error,omitzero"`
-	Reason   string          `json:"reason,omitzero"`   // why it waits or was skipped, in words
-	Failures []Failure       `json:"failures,omitzero"` // the last ten attempts that did not succeed
-	Runs     []RunID         `json:"runs,omitzero"`     // the first 10,000 that it dispatched
+	Result     json.RawMessage `json:"result,omitzero"`
+	Error      string          `json:"error,omitzero"`
+	Reason     string          `json:"reason,omitzero"`   // why it waits or was skipped, in words
+	Failures   []Failure       `json:"failures,omitzero"` // the last ten attempts that did not succeed
+	Dispatched []RunID         `json:"runs,omitzero"`     // the first 10,000 that it dispatched
 }
 
 // Failure is an attempt that did not succeed.
@@ -258,7 +258,7 @@ func (s *Scheduler) taskStatus(row *store.Task) TaskStatus {
 		t.Failures = append(t.Failures, Failure{int(f.Attempt), s.timeOf(f.Started), s.timeOf(f.Finished), f.Error, f.Stack})
 	}
 	for _, id := range d.Runs {
-		t.Runs = append(t.Runs, RunID(id))
+		t.Dispatched = append(t.Dispatched, RunID(id))
 	}
 	return t
 }

@@ -78,7 +78,7 @@ func poke(ctx context.Context, rng *rand.Rand, s *tiered.Scheduler) (err error) 
 		func() { err = s.Health(ctx) },
 		func() { err = s.Start(ctx) },
 		func() { err = s.Register(tiered.Job{Name: "new-" + name, Cron: "* * * * * *", Run: succeed}) },
-		func() { context.AfterFunc(ctx, s.Subscribe(func(e tiered.Event) { _, _ = s.Status(ctx, e.Run) })) },
+		func() { context.AfterFunc(ctx, s.Subscribe(func(e tiered.Event) { _, _ = s.Status(ctx, e.RunID) })) },
 		func() { err = s.AddSchedule(ctx, sc) },
 		func() { err = s.SetSchedule(ctx, sc) },
 		func() { err = s.PauseSchedule(ctx, name) },

@@ -154,7 +154,7 @@ func encodeCause(status RunStatus) []byte {
 	status.Tasks = status.Tasks[:min(len(status.Tasks), maxCauseTasks)]
 	for i := range status.Tasks {
 		t := &status.Tasks[i]
-		t.Runs, t.Failures = nil, t.Failures[max(len(t.Failures)-1, 0):]
+		t.Dispatched, t.Failures = nil, t.Failures[max(len(t.Failures)-1, 0):]
 		if i >= failuresInText {
 			t.Failures, t.Error = nil, clip(t.Error, 512)
 		}

@@ -204,7 +204,7 @@ func (h *hub) publish(e tiered.Event) {
 }
 
 func (st *stream) wants(e *tiered.Event) bool {
-	return (st.run == 0 || st.run == e.Run) && (st.job == "" || st.job == e.Job) &&
+	return (st.run == 0 || st.run == e.RunID) && (st.job == "" || st.job == e.Job) &&
 		(st.kinds == nil || slices.Contains(st.kinds, e.Kind))
 }
 

@@ -164,7 +164,7 @@ func (a *api) preview(_ context.Context, in *struct {
 	if in.After.IsZero() {
 		in.After = time.Now()
 	}
-	times, err := a.s.Preview(sc, in.After, in.Count)
+	times, err := a.s.PreviewSchedule(sc, in.After, in.Count)
 	if err != nil {
 		return nil, err
 	}

@@ -256,7 +256,7 @@ func TestEveryFieldOfAScheduleCrossesTheWire(t *testing.T) {
 		agree(t, read("direct", s.Schedule), read("remote", s.Schedule))
 		agree(t, read("direct", s.Schedule), read("remote", c.Schedule))
 		after := start.AddDate(0, 0, -1)
-		agree(t, func() ([]time.Time, error) { return s.Preview(sc, after, 3) }, func() ([]time.Time, error) { return c.Preview(ctx, sc, after, 3) })
+		agree(t, func() ([]time.Time, error) { return s.PreviewSchedule(sc, after, 3) }, func() ([]time.Time, error) { return c.PreviewSchedule(ctx, sc, after, 3) })
 	}
 }
 
@@ -337,7 +337,7 @@ func TestEventsArriveWhileARunGoesOn(t *testing.T) {
 	id, err := c.Submit(t.Context(), "ticks", client.RunOptions{})
 	require.NoError(t, err)
 	var last tiered.Event
-	for e, err := range c.Events(t.Context(), client.EventFilter{Run: id, Kinds: []tiered.EventKind{tiered.TaskProgress, tiered.RunEnded}}) {
+	for e, err := range c.Events(t.Context(), client.EventFilter{RunID: id, Kinds: []tiered.EventKind{tiered.TaskProgress, tiered.RunEnded}}) {
 		require.NoError(t, err)
 		if last = e; e.Kind == tiered.RunEnded {
 			break

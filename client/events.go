@@ -17,7 +17,7 @@ import (
 
 // EventFilter selects events. Zero fields match all.
 type EventFilter struct {
-	Run   tiered.RunID
+	RunID tiered.RunID
 	Job   string
 	Kinds []tiered.EventKind // [tiered.EventsLost] always comes
 }
@@ -31,7 +31,7 @@ func (c *Client) Events(ctx context.Context, f EventFilter) iter.Seq2[tiered.Eve
 		for i, kind := range f.Kinds {
 			kinds[i] = string(kind)
 		}
-		q := query{"run": number(f.Run), "job": f.Job, "kinds": strings.Join(kinds, ",")}
+		q := query{"run": number(f.RunID), "job": f.Job, "kinds": strings.Join(kinds, ",")}
 		resp, err := c.open(ctx, http.MethodGet, "/events"+q.String(), "text/event-stream", nil)
 		if err != nil {
 			yield(tiered.Event{}, err)

@@ -122,9 +122,9 @@ func (c *Client) FindSchedules(ctx context.Context, f tiered.ScheduleFilter) ite
 	}
 }
 
-// Preview checks a schedule's timing and returns its next n slots after a time, as the server
+// PreviewSchedule checks a schedule's timing and returns its next n slots after a time, as the server
 // works them out. A zero time means the server's now.
-func (c *Client) Preview(ctx context.Context, sc tiered.Schedule, after time.Time, n int) ([]time.Time, error) {
+func (c *Client) PreviewSchedule(ctx context.Context, sc tiered.Schedule, after time.Time, n int) ([]time.Time, error) {
 	p, err := get[wire.Preview](ctx, c, "/preview", query{
 		"cron": sc.Cron, "every": string(wire.NewDuration(sc.Every)), "delay": string(wire.NewDuration(sc.Delay)),
 		"at": instant(sc.At), "initialDelay": string(wire.NewDuration(sc.InitialDelay)), "zone": sc.Zone,

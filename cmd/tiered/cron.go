@@ -76,7 +76,7 @@ func slots(sc tiered.Schedule, after time.Time, n int) ([]time.Time, error) {
 		return nil, err
 	}
 	defer s.Shutdown(context.Background()) //nolint:errcheck // it has run nothing
-	return s.Preview(sc, after, n)
+	return s.PreviewSchedule(sc, after, n)
 }
 
 // scheduleZone returns the zone that a schedule names, in Zone or in its expression, as the

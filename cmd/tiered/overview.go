@@ -116,7 +116,7 @@ func (a *app) eventsCommand() *cobra.Command {
 	cmd := a.remote("events", "Follow the events of the node that answers", func(ctx context.Context, c *client.Client, _ []string) (err error) {
 		f := client.EventFilter{Job: job}
 		if run != "" {
-			if f.Run, err = parseRunID(run); err != nil {
+			if f.RunID, err = parseRunID(run); err != nil {
 				return err
 			}
 		}
@@ -143,9 +143,9 @@ func (a *app) eventsCommand() *cobra.Command {
 
 func describeEvent(e tiered.Event) string {
 	return join(
-		only(e.Run != 0, "run "+count(e.Run)), only(e.Job != "", "job "+e.Job), only(e.Task != "", "task "+e.Task),
+		only(e.RunID != 0, "run "+count(e.RunID)), only(e.Job != "", "job "+e.Job), only(e.Task != "", "task "+e.Task),
 		only(e.Schedule != "", "schedule "+e.Schedule), string(e.State), only(e.Attempt > 1, "attempt "+count(e.Attempt)),
-		progress(e.Done, e.Total), only(e.Lost > 0, count(e.Lost)+" lost"), cut(e.Error),
+		progress(e.Done, e.Total), only(e.Missed > 0, count(e.Missed)+" missed"), only(e.Lost > 0, count(e.Lost)+" lost"), cut(e.Error),
 	)
 }
 

@@ -175,7 +175,7 @@ func (a *app) showTask(ctx context.Context, c *client.Client, id tiered.RunID, n
 			"task", t.Name, "tier", fmt.Sprint(t.Tier), "group", t.Group, "state", string(t.State), "reason", t.Reason,
 			"attempts", count(t.Attempts), "started", when(t.Started), "took", took(t.Started, t.Finished),
 			"next attempt", when(t.RetryAt), "progress", progress(t.Done, t.Total),
-			"dispatched", only(len(t.Runs) > 0, cut(fmt.Sprint(t.Runs))), "result", string(t.Result),
+			"dispatched", only(len(t.Dispatched) > 0, cut(fmt.Sprint(t.Dispatched))), "result", string(t.Result),
 		)
 		if t.Error != "" {
 			p.line("error:")

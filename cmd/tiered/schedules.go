@@ -181,7 +181,7 @@ func (a *app) previewSchedule() *cobra.Command {
 			return err
 		}
 		return a.showSlots(sc, next, func(sc tiered.Schedule, after time.Time, n int) ([]time.Time, error) {
-			return c.Preview(ctx, sc, after, n)
+			return c.PreviewSchedule(ctx, sc, after, n)
 		})
 	})
 	flags.addTiming(cmd)

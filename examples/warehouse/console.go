@@ -20,7 +20,7 @@ func progress(out *log.Logger) func(tiered.Event) {
 		switch e.Kind {
 		case tiered.RunStarted:
 			began = e.Time
-			out.Printf("Run %d started at %s", e.Run, began.Format(time.TimeOnly))
+			out.Printf("Run %d started at %s", e.RunID, began.Format(time.TimeOnly))
 		case tiered.TaskProgress:
 			if e.Done < e.Total {
 				filled := int(20 * e.Done / e.Total)
@@ -31,7 +31,7 @@ func progress(out *log.Logger) func(tiered.Event) {
 		case tiered.TaskEnded:
 			line("%s", strings.TrimSpace(string(e.State)+" "+e.Error))
 		case tiered.RunEnded:
-			out.Printf("Run %d %s", e.Run, e.State)
+			out.Printf("Run %d %s", e.RunID, e.State)
 		}
 	}
 }

@@ -50,7 +50,7 @@ func TestDispatchLinksParentAndChildren(t *testing.T) {
 		id := w.succeeds("j")
 		w.reopen()
 		assert.ElementsMatch(w, []string{"a", "b", "a", "a"}, w.notes(), "equal parameters are still one run each")
-		assert.Equal(w, ids, w.task(id, "send").Runs)
+		assert.Equal(w, ids, w.task(id, "send").Dispatched)
 		assert.ElementsMatch(w, ids, w.ids(tiered.RunFilter{Parent: id}))
 		second := w.status(ids[1])
 		assert.Equal(w, id, second.Parent)
@@ -65,7 +65,7 @@ func TestDispatchAdoptsItsRunsAndRerunsTheFailed(t *testing.T) {
 		id := w.succeeds("j")
 		assert.ElementsMatch(w, []string{"a", "fail", "fail", "b"}, w.notes())
 		assert.Len(w, w.runs(tiered.RunFilter{Job: "child"}), 3)
-		assert.Len(w, w.task(id, "send").Runs, 3)
+		assert.Len(w, w.task(id, "send").Dispatched, 3)
 		assert.Contains(w, w.task(id, "send").Failures[0].Error, "boom")
 
 		require.NoError(w, w.rerun(id, "send"))
@@ -219,7 +219,7 @@ func TestDispatchAdoptsItsRunsAfterACrash(t *testing.T) {
 		w.start()
 		require.NoError(w, w.wait(id))
 		assert.Equal(w, []string{"a", "hang", "hang", "b"}, w.notes())
-		assert.ElementsMatch(w, w.ids(tiered.RunFilter{Job: "child"}), w.task(id, "send").Runs)
+		assert.ElementsMatch(w, w.ids(tiered.RunFilter{Job: "child"}), w.task(id, "send").Dispatched)
 	})
 }
 

@@ -76,7 +76,7 @@ func NewJob(p tiered.JobPlan) Job {
 	for i, t := range p.Tasks {
 		tasks[i] = Task{
 			Name: t.Name, Group: t.Group, Tier: t.Tier, After: t.After, AfterAll: t.AfterAll,
-			Optional: t.Optional, Always: t.Always, Repair: t.Repair, Pool: t.Pool,
+			Optional: t.Optional, Always: t.Always, Repair: t.HasRepair, Pool: t.Pool,
 			Retry:   Retry{t.Retry.Attempts, NewDuration(t.Retry.Delay), NewDuration(t.Retry.MaxDelay)},
 			Timeout: NewDuration(t.Timeout), Usual: NewDuration(t.Usual),
 		}
@@ -95,7 +95,7 @@ func (j Job) Native() (tiered.JobPlan, error) {
 	for i, t := range j.Tasks {
 		tasks[i] = tiered.TaskPlan{
 			Name: t.Name, Group: t.Group, Tier: t.Tier, After: t.After, AfterAll: t.AfterAll,
-			Optional: t.Optional, Always: t.Always, Repair: t.Repair, Pool: t.Pool,
+			Optional: t.Optional, Always: t.Always, HasRepair: t.Repair, Pool: t.Pool,
 			Retry: tiered.Retry{
 				Attempts: t.Retry.Attempts,
 				Delay:    d.parse("delay", t.Retry.Delay), MaxDelay: d.parse("maxDelay", t.Retry.MaxDelay),

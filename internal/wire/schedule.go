@@ -107,7 +107,7 @@ func NewScheduleStatus(st tiered.ScheduleStatus) (ScheduleStatus, error) {
 	sc, err := NewSchedule(st.Schedule)
 	return ScheduleStatus{
 		Schedule: sc, Description: st.Describe(), Paused: st.Paused, Declared: st.Declared,
-		Last: st.Last, Next: st.Next, Fired: st.Fired, Missed: st.Missed, Run: st.Run, Reason: st.Reason,
+		Last: st.Last, Next: st.Next, Fired: st.Fired, Missed: st.Missed, Run: st.RunID, Reason: st.Reason,
 	}, err
 }
 
@@ -116,7 +116,7 @@ func (s ScheduleStatus) Native() (tiered.ScheduleStatus, error) {
 	sc, err := s.Schedule.Native()
 	return tiered.ScheduleStatus{
 		Schedule: sc, Paused: s.Paused, Declared: s.Declared,
-		Last: s.Last, Next: s.Next, Fired: s.Fired, Missed: s.Missed, Run: s.Run, Reason: s.Reason,
+		Last: s.Last, Next: s.Next, Fired: s.Fired, Missed: s.Missed, RunID: s.Run, Reason: s.Reason,
 	}, err
 }
 
