@@ -1,7 +1,6 @@
 package tiered
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -22,20 +21,53 @@ const (
 // maxCursors bounds what one task reads or sets, since that is kept with the task.
 const maxCursors = 10_000
 
-// A task's Reads are sorted by key, since they take in those of all its children.
-func byKey(a, b store.CursorValue) int { return bytes.Compare(a.Key, b.Key) }
+// keyIndex finds keys in a task's Reads or Writes. Copies of a detail share those
+// lists, so they only grow, and of two entries with one key the later counts.
+type keyIndex struct {
+	at   map[string]int
+	seen int
+}
 
-func findRead(d *store.Detail, key string) (at int, found bool) {
-	return slices.BinarySearchFunc(d.Reads, store.CursorValue{Key: []byte(key)}, byKey)
+// of returns where each key is in the list.
+func (x *keyIndex) of(list []store.CursorValue) map[string]int {
+	if x.at == nil && len(list) > 0 {
+		x.at = map[string]int{}
+	}
+	for ; x.seen < len(list); x.seen++ {
+		x.at[string(list[x.seen].Key)] = x.seen
+	}
+	return x.at
+}
+
+// compact returns the entries that count, as a new list, for which it resets the index.
+func (x *keyIndex) compact(list []store.CursorValue) []store.CursorValue {
+	at := x.of(list)
+	kept := make([]store.CursorValue, 0, len(at))
+	for k, entry := range list {
+		if at[string(entry.Key)] == k {
+			kept = append(kept, entry)
+		}
+	}
+	*x = keyIndex{}
+	return kept
+}
+
+// ownRead returns a cursor as this very task has read it.
+func (t taskRef) ownRead(key string) ([]byte, bool) {
+	reads := t.detail(t.i).Reads
+	if k, ok := t.extra(t.i).reads.of(reads)[key]; ok {
+		return reads[k].Value, true
+	}
+	return nil, false
 }
 
 // firstRead returns a cursor as the task has read it. In the rerun of a success
 // children are new, and what they read before is with an ancestor.
 func (t taskRef) firstRead(key string) ([]byte, bool) {
 	for own := true; ; t, own = t.parent.ref(), false {
-		if d := t.detail(t.i); own || d.Pinned {
-			if k, ok := findRead(d, key); ok {
-				return d.Reads[k].Value, true
+		if own || t.detail(t.i).Pinned {
+			if value, ok := t.ownRead(key); ok {
+				return value, true
 			}
 		}
 		if t.parent == nil {
@@ -57,8 +89,9 @@ func inheritReads(x *extra) {
 			}
 		}
 	}
-	slices.SortStableFunc(reads, byKey)
-	x.detail.Reads = slices.CompactFunc(reads, func(a, b store.CursorValue) bool { return byKey(a, b) == 0 })
+	slices.Reverse(reads) // so that the first read counts
+	x.reads = keyIndex{}
+	x.detail.Reads = x.reads.compact(reads)
 }
 
 func checkCursor(key string, count int) error {
@@ -87,10 +120,17 @@ func SetCursor(ctx context.Context, key string, v any) error {
 	if err != nil {
 		return err
 	}
-	d, write := c.edit(c.i), store.CursorValue{Key: []byte(cursorPrefix + key), Value: data}
-	others := slices.DeleteFunc(slices.Clone(d.Writes), func(old store.CursorValue) bool { return byKey(old, write) == 0 })
-	if err = checkCursor(key, len(others)); err == nil {
-		d.Writes = append(others, write)
+	d, x := c.edit(c.i), c.extra(c.i)
+	at := x.writes.of(d.Writes)
+	others := len(at)
+	if _, again := at[cursorPrefix+key]; again {
+		others--
+	}
+	if err = checkCursor(key, others); err == nil {
+		d.Writes = append(d.Writes, store.CursorValue{Key: []byte(cursorPrefix + key), Value: data})
+		if len(d.Writes) > others+1+others/2 {
+			d.Writes = x.writes.compact(d.Writes)
+		}
 	}
 	if err != nil || !d.Repairable {
 		s.unlock()
@@ -140,12 +180,11 @@ func (s *Scheduler) readCursor(ctx context.Context, t taskRef, key string) ([]by
 	if t.records[t.i].phase == over { // the caller is a goroutine that the task left behind
 		return value, nil
 	}
-	d := t.edit(t.i)
-	k, ok := findRead(d, key)
-	if ok {
-		return d.Reads[k].Value, nil
+	if first, ok := t.ownRead(key); ok {
+		return first, nil
 	}
-	d.Reads = slices.Insert(slices.Clip(d.Reads), k, store.CursorValue{Key: []byte(key), Value: value})
+	d := t.edit(t.i)
+	d.Reads = append(d.Reads, store.CursorValue{Key: []byte(key), Value: value})
 	for above := t.parent; above != nil; above = above.parent {
 		above.edit(above.i) // so that its end comes to commitCursors
 	}
@@ -229,10 +268,11 @@ func (s *Scheduler) holdWindow(ctx context.Context, t taskRef, key string) ([]by
 
 // commitCursors puts a declared task's cursors in the commit that records its end.
 func (s *Scheduler) commitCursors(f *frame, i int32, state store.State) {
-	r, d := f.run, f.edit(i)
+	r, d, x := f.run, f.edit(i), f.extra(i)
 	if state == store.Succeeded {
-		inheritReads(f.extra(i))
+		inheritReads(x)
 	}
+	x.reads, x.writes = keyIndex{}, keyIndex{} // or a million ended children would each keep two maps
 	if f.parent != nil || !d.Window && len(d.Writes) == 0 {
 		return
 	}
@@ -246,7 +286,7 @@ func (s *Scheduler) commitCursors(f *frame, i int32, state store.State) {
 			e.Cursors = append(e.Cursors, window)
 		}
 	}
-	for _, write := range d.Writes {
+	for _, write := range x.writes.compact(d.Writes) {
 		if moves {
 			e.Cursors = append(e.Cursors, store.Cursor{Key: string(write.Key), Value: write.Value, Rank: int64(r.id)})
 		}

@@ -255,7 +255,7 @@ func (s *Scheduler) start(f *frame, i int32) (*taskContext, *receipt) {
 			return c, s.save(f, i).receipt() // so that a Repair which kills the process is counted
 		}
 		c = new(taskContext)
-		x.current, x.began, x.result, x.err = c, r.now(), nil, nil
+		x.current, x.began, x.result, x.err, x.writes = c, r.now(), nil, nil, keyIndex{}
 		if d := x.detail; d != nil {
 			d.Error, d.RetryAt, d.Done, d.Total, d.Writes, d.Runs, d.CutOff = "", 0, 0, 0, nil, nil, false
 		}

@@ -91,6 +91,7 @@ type extra struct {
 	began              int64        // when current did
 	timer              *time.Timer
 	brood              *brood
+	reads, writes      keyIndex
 }
 
 // taskRef is one task of a live run.

@@ -3,8 +3,10 @@ package tiered_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -207,4 +209,23 @@ func TestTimeoutDoesNotCountTheWaitForAFirstTask(t *testing.T) {
 		pass(hour)
 		assert.Equal(t, 10, len(r.runs(tiered.RunFilter{State: tiered.Succeeded})))
 	})
+}
+
+func TestATaskMayUseAllOfItsCursorsAndSetThemAgain(t *testing.T) {
+	const keys = 10_000
+	round := 0
+	r := newRig(t, tiered.Config{}, tiered.Job{Name: "sync", Run: func(ctx context.Context) error {
+		for step := range 2 * keys {
+			key := strconv.Itoa(step % keys)
+			last, _, err := tiered.Cursor[int](ctx, key)
+			if err = errors.Join(err, tiered.SetCursor(ctx, key, last+1+step/keys)); err != nil || last != 2*round {
+				return errors.Join(err, fmt.Errorf("cursor %s was %d", key, last))
+			}
+		}
+		assert.ErrorIs(t, tiered.SetCursor(ctx, "one more", 1), tiered.ErrInvalid)
+		return nil
+	}})
+	for round = range 2 {
+		r.mustRun("sync")
+	}
 }

@@ -291,7 +291,7 @@ func (f *frame) adopt(i int32, row store.Task) {
 		d.Removed, d.Reason = false, ""
 	}
 	// Rows may share these with a snapshot, which an append must not reach into.
-	d.Failures, d.Logs, d.Reads = slices.Clip(d.Failures), slices.Clip(d.Logs), slices.Clip(d.Reads)
+	d.Failures, d.Logs, d.Reads, d.Writes = slices.Clip(d.Failures), slices.Clip(d.Logs), slices.Clip(d.Reads), slices.Clip(d.Writes)
 	x.detail, x.result, x.checkpoint = &d, row.Result, row.Checkpoint
 }
 
