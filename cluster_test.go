@@ -93,3 +93,12 @@ func TestRunDoesNotHangOnceNobodyCanResumeItsRun(t *testing.T) {
 		assert.Equal(t, tiered.Waiting, r.status(id).State)
 	})
 }
+
+func TestAFirstCancelFiresOtherNodesTriggers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := newNode(tiered.JobPlan{Name: "clean", Triggers: []tiered.Trigger{{On: tiered.OnEnd}}})
+		r := newRig(t, tiered.Config{Store: n}, tiered.Job{Name: "load", Run: succeed})
+		require.NoError(t, r.Cancel(t.Context(), r.submit("load")))
+		assert.Len(t, r.runs(tiered.RunFilter{Job: "clean"}), 1)
+	})
+}
