@@ -185,7 +185,11 @@ func (s *Store) searchSchedules(tx Tx, f store.ScheduleFilter, row func(Row)) {
 		like := " " + s.cfg.Dialect.Like + " ? ESCAPE '!'"
 		q.and("(name"+like+" OR job"+like+")", "%"+likeEscaper.Replace(f.Contains)+"%")
 	}
-	sql := `SELECT ` + scheduleColumns + ` FROM tiered_schedule WHERE ` + q.String() + ` ORDER BY name` + limit(q.arg(int64(max(f.Limit, 0))))
+	where := q.String() + ` ORDER BY name` + limit(q.arg(int64(max(f.Limit, 0))))
+	if f.Contains != "" { // a search may pass over every schedule, so let an index answer it alone
+		where = `name IN (SELECT name FROM tiered_schedule WHERE ` + where + `) ORDER BY name`
+	}
+	sql := `SELECT ` + scheduleColumns + ` FROM tiered_schedule WHERE ` + where
 	tx.Query(sql, row, q.args...)
 }
 

@@ -109,6 +109,7 @@ CREATE TABLE tiered_schedule (
 	spec     {bytes}
 );
 CREATE INDEX ix_tiered_schedule_job ON tiered_schedule (job, name);
+CREATE INDEX ix_tiered_schedule_search ON tiered_schedule (name, job);
 `
 
 // StateWord is an expression over tiered_run for the state column of tiered_runs.
