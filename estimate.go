@@ -98,7 +98,7 @@ func (s *Scheduler) recall(ctx context.Context, j *job) {
 	s.lock()
 	defer s.unlock()
 	for _, row := range rows {
-		i, ok := j.plan.index[row.Name]
+		i, ok := j.plan.find(row.Name)
 		if ok && row.Parent == 0 && row.State == store.Succeeded && j.usual[i] == 0 {
 			j.observe(i, max(row.Finished-row.Started, 0))
 		}
@@ -113,7 +113,7 @@ func (s *Scheduler) estimate(j *job, usual []int64, rows []store.Task, now int64
 	known := false
 	work := map[string]int64{}
 	for _, row := range rows {
-		i, ok := j.plan.index[row.Name]
+		i, ok := j.plan.find(row.Name)
 		if !ok || row.Parent != 0 {
 			continue
 		}

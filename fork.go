@@ -23,7 +23,7 @@ func (x *extra) child(name string) (taskRef, bool) {
 	if x == nil || x.brood == nil {
 		return taskRef{}, false
 	}
-	if i, ok := x.brood.frames[0].plan.index[name]; ok {
+	if i, ok := x.brood.frames[0].plan.find(name); ok {
 		return taskRef{x.brood.frames[0], i}, true
 	}
 	t, ok := x.brood.later[name]

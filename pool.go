@@ -51,10 +51,10 @@ func newPool(name string, limits Pool, clustered bool) *pool {
 }
 
 func (s *Scheduler) poolOf(f *frame, i int32) *pool {
-	if d := f.plan.shapes[i].detail; d != nil && d.Pool != "" {
-		return s.pools[d.Pool]
+	if !f.plan.pooled {
+		return nil
 	}
-	return nil
+	return s.pools[f.plan.shapes[i].declared().Pool]
 }
 
 // entrance is the phase in which a task of the pool, which may be nil, is queued.

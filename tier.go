@@ -21,7 +21,9 @@ type plan struct {
 	counts  []int32
 	roots   []int32 // the gates that wait for nothing
 
-	index map[string]int32 // by name; set by validation
+	// Set by validation.
+	names  []int32 // see names.go
+	pooled bool    // some task has a pool; most plans are spared the look
 }
 
 // shape is what order and history need to know of a task.

@@ -122,22 +122,21 @@ func checkJob(j *Job, at place) {
 // compileTasks checks the tasks of a job or of a Fork, and compiles them.
 func (s *Scheduler) compileTasks(tasks []Task, in place) *plan {
 	p := compile(shapesOf(tasks))
-	p.index = make(map[string]int32, len(tasks))
+	p.indexNames()
 	var lowest map[string]int // each group's lowest tier
 	for i := range tasks {
 		t := &tasks[i]
 		at := in.within("task %q", t.Name)
-		known := len(p.index)
-		p.index[t.Name] = int32(i)
-		switch {
+		switch free := p.enter(int32(i)); {
 		case strings.TrimSpace(t.Name) == "":
 			at.fault("Name is empty at index %d; give it one", i)
 		case len(t.Name) > maxTaskName:
 			at.fault("Name has %d bytes; the limit is %d", len(t.Name), maxTaskName)
-		case len(p.index) == known:
+		case !free:
 			at.fault("Name is a duplicate; each name may be used only once")
 		}
 		s.checkTask(t, &at)
+		p.pooled = p.pooled || t.Pool != ""
 		if len(t.After) > 0 {
 			if lowest == nil {
 				lowest = p.lowestTiers()

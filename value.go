@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"maps"
 	"reflect"
 	"slices"
 
@@ -116,7 +115,7 @@ func (c *taskContext) upstream(name string) (taskRef, error) {
 		if child, ok := t.peek(t.i).child(name); ok && child.joined == nil {
 			return child, nil
 		}
-		if i, ok := t.plan.index[name]; ok {
+		if i, ok := t.plan.find(name); ok {
 			if t.plan.shapes[t.i].waitsFor(&t.plan.shapes[i]) {
 				return taskRef{t.frame, i}, nil
 			}
@@ -128,8 +127,8 @@ func (c *taskContext) upstream(name string) (taskRef, error) {
 			c.path(c.i), name)
 	}
 	hint := ""
-	if len(c.plan.index) <= 1000 { // this holds the lock
-		hint = didYouMean(name, slices.Collect(maps.Keys(c.plan.index)))
+	if len(c.plan.shapes) <= 1000 { // this holds the lock
+		hint = didYouMean(name, c.plan.allNames())
 	}
 	return taskRef{}, errorf(ErrNotFound, "the run has no task %q%s", clip(name, maxName), hint)
 }

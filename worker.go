@@ -75,7 +75,7 @@ func (s *Scheduler) workOn(c *taskContext, failed *failure) {
 // find returns a worker's next task, or nil if it is to end. own is when it began
 // its last.
 func (s *Scheduler) find(worked bool, own pace) (*taskContext, *receipt) {
-	if needless := worked && s.swiftSince(own); s.watching && (needless || !worked) {
+	if needless := worked && s.startsWithin(2*swiftTask, own); s.watching && (needless || !worked) {
 		return nil, nil
 	} else if needless {
 		s.standBy()
@@ -112,14 +112,16 @@ func (s *Scheduler) pace() pace { return pace{s.starts, s.clock} }
 
 const (
 	// swiftTask is the time between starts below which another worker only slows the
-	// rest, since the lock's memory has to travel between their cores.
-	swiftTask = int64(400 * time.Nanosecond)
+	// rest, since the lock's memory has to travel between their cores. Workers that
+	// are in each other's way take up to twice as long.
+	swiftTask = int64(200 * time.Nanosecond)
 	// shortTask is about how long a new goroutine takes to reach a sleeping core.
 	shortTask = int64(100 * time.Microsecond)
 )
 
-func (s *Scheduler) swiftSince(p pace) bool {
-	return int64(s.starts-p.starts)*swiftTask > s.clock-p.clock+swiftTask
+// startsWithin reports whether tasks have started at least every gap since a reading.
+func (s *Scheduler) startsWithin(gap int64, since pace) bool {
+	return int64(s.starts-since.starts)*gap > s.clock-since.clock+gap
 }
 
 // standBy keeps a worker on its way for as long as the others are swift. It yields
@@ -129,7 +131,7 @@ func (s *Scheduler) standBy() {
 	s.watching = true
 	for {
 		before := s.pace()
-		if s.yield(64); !s.swiftSince(before) {
+		if s.yield(64); !s.startsWithin(swiftTask, before) {
 			break
 		}
 	}

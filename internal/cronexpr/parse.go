@@ -214,6 +214,9 @@ func parseFields(fields []string, d dialect) (*Expr, error) {
 // if all that do agree. They can differ only in the days.
 func readUnnamed(fields []string) (*Expr, error) {
 	asSpring, springErr := spring.read(fields)
+	if springErr == nil && (fields[5] == "*" || fields[5] == "?") && !strings.ContainsAny(fields[3], "LW") {
+		return asSpring, nil // the dialects differ only in weekdays and in those letters
+	}
 	asQuartz, quartzErr := quartz.read(fields)
 	if springErr != nil && quartzErr != nil {
 		if (fields[3] == "?") != (fields[5] == "?") {
