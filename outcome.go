@@ -178,6 +178,9 @@ func (s *Scheduler) ended(e *entry) {
 	if record.Schedule != "" {
 		s.scheduledRunEnded(record, e.Outcome.Finished)
 	}
+	if s.durable {
+		s.recent.ended(id)
+	}
 	s.wake(id, e.result)
 }
 

@@ -163,6 +163,9 @@ func (s *Scheduler) added(e *entry) {
 		if add.Run.ID == 0 || add.Duplicate {
 			continue
 		}
+		if s.durable {
+			s.recent.queued(RunID(add.Run.ID), add.Run.Job, s.clock)
+		}
 		s.emitRun(RunQueued, add.Run, store.Waiting, "")
 		if s.watchesLate {
 			if j := s.jobs[add.Run.Job]; j != nil {

@@ -91,6 +91,7 @@ type Scheduler struct {
 	waiters     map[RunID]*waiter
 	elsewhere   map[RunID]struct{} // waited on, and perhaps ended on another node
 	rechecking  chore
+	recent      recentRuns
 	recalling   chore
 	journal     journal
 	recovery    recovery

@@ -66,6 +66,7 @@ func (s *Scheduler) notified(n store.Notice) {
 		}
 	}
 	for _, id := range n.Ended {
+		s.recent.ended(RunID(id))
 		s.recheck(RunID(id))
 	}
 	for _, name := range n.Pools {

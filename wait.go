@@ -160,14 +160,18 @@ func (s *Scheduler) giveUp(w *waiter) bool {
 // lookUp returns the run's error if it has ended, and otherwise why it cannot be
 // waited for, if it cannot.
 func (s *Scheduler) lookUp(ctx context.Context, w *waiter) (ended bool, err error) {
-	s.mu.Lock()
+	var queued string
+	s.relock()
 	r := s.live[w.id]
 	here := r != nil && !r.lost
 	if here {
 		w.target = r.job
+	} else if s.durable && !s.journal.closed {
+		queued = s.recent.unfinished(w.id, s.clock)
+		w.target = s.jobs[queued]
 	}
 	s.mu.Unlock()
-	if here {
+	if here || queued != "" && s.checkEnds(ctx, &store.Run{ID: store.RunID(w.id), Job: queued}) == nil {
 		return false, nil
 	}
 	record, _, err := s.read(ctx, w.id, false)
