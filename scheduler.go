@@ -230,6 +230,11 @@ func (s *Scheduler) finishStart(err error) error {
 		return ErrShutdown
 	}
 	if err != nil {
+		for id := range s.waiters { // they counted on this start
+			if s.live[id] == nil && s.cluster == nil {
+				s.dismiss(id, func(w *waiter) bool { return w.job == nil }, ErrNotStarted)
+			}
+		}
 		return err
 	}
 	s.state = started

@@ -2,6 +2,7 @@ package conformance_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -12,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tiered-go/tiered"
+	"github.com/tiered-go/tiered/internal/store"
 )
 
 // noteParams is a task that notes its run's parameters.
@@ -192,5 +194,20 @@ func TestARunAfterStartDoesNotOvertakeAnInterruptedOne(t *testing.T) {
 		_, err := w.s.Run(w.Context(), "child", tiered.WithParams("next"))
 		require.NoError(w, err)
 		assert.Equal(w, []string{"hang", "hang", "next"}, w.notes())
+	})
+}
+
+func TestAWaitDoesNotOutlastAStartThatFails(t *testing.T) {
+	on(t, durableFakeTime, func(w *world) {
+		w.open(w.child())
+		id := w.submit("child")
+		w.intercept(func(*store.Batch, func() error) error { return errors.New("disk full") })
+		defer w.stopIntercepting()
+		require.NoError(w, w.s.Register(job(task("t", 1, noop))))
+		failed := make(chan error, 1)
+		go func() { failed <- w.s.Start(w.Context()) }()
+		w.pass(time.Second)
+		assert.ErrorIs(w, w.s.Wait(w.Context(), id), tiered.ErrNotStarted)
+		assert.ErrorContains(w, <-failed, "disk full")
 	})
 }
