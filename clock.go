@@ -1,6 +1,7 @@
 package tiered
 
 import (
+	"context"
 	"math"
 	"time"
 
@@ -82,4 +83,65 @@ func (s *Scheduler) logicalTime(record *store.Run) time.Time {
 		}
 	}
 	return time.Unix(0, record.Time).In(zone)
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// alarm calls a function under mu, after a delay.
+type alarm struct {
+	ring  func()
+	timer *time.Timer
+	at    int64 // by Scheduler.clock; 0 when it is not set
+}
+
+// longestSleep bounds a wait for a time on the wall clock, which may be set
+// meanwhile: timers do not notice.
+const longestSleep = time.Minute
+
+// wakeIn sets the alarm, unless it is set to ring sooner. An alarm keeps the first
+// ring that it is given.
+func (s *Scheduler) wakeIn(a *alarm, d time.Duration, ring func()) {
+	at := saturatingAdd(s.clock, max(d, 1))
+	if a.at != 0 && a.at <= at || s.state == stopped {
+		return
+	}
+	a.at = at
+	if a.ring == nil {
+		a.ring = func() {
+			s.lock()
+			defer s.unlock()
+			if a.at != 0 && a.at <= s.clock+1 { // it was neither stopped nor set anew while this waited for mu
+				a.at = 0
+				ring()
+			}
+		}
+	}
+	switch d -= time.Since(s.base) - time.Duration(s.clock); {
+	case d <= 0: // under synctest, a timer that is due as it is set can crash the race detector (go.dev/issue/78156)
+		go a.ring()
+	case a.timer == nil:
+		a.timer = time.AfterFunc(d, a.ring)
+	default:
+		a.timer.Reset(d)
+	}
+}
+
+func (a *alarm) stop() {
+	if a.at = 0; a.timer != nil {
+		a.timer.Stop()
+	}
+}
+
+func saturatingAdd(t int64, d time.Duration) int64 {
+	if t > 0 && int64(d) > math.MaxInt64-t {
+		return math.MaxInt64
+	}
+	return t + int64(d)
 }
