@@ -70,21 +70,21 @@ type Scheduler struct {
 	// mu guards the rest, and all that changes in jobs, pools, runs and frames. One
 	// lock makes every transition atomic; it is held for tens of nanoseconds a task.
 	// No user code runs under it: see callOut.
-	mu       sync.Mutex
-	state    lifecycle
-	clock    int64  // monotonic nanoseconds, as last read
-	offset   int64  // the wall clock less clock
-	busy     int    // workers held by tasks
-	waiting  int    // tasks that wait for a worker
-	coming   int    // workers that are about to look for a task
-	watching bool   // one of those stands by
-	starts   uint64 // of attempts and repairs
-	ready    workers.Queue[*job, *frame]
-	opened   []int32 // latches that flow has yet to act on
-	flowing  bool
-	after    []func() // see later
-	outward  bool     // after has user code
-	spawned  int      // goroutines in group
+	mu      sync.Mutex
+	state   lifecycle
+	clock   int64 // monotonic nanoseconds, as last read
+	offset  int64 // the wall clock less clock
+	busy    int   // workers held by tasks
+	waiting int   // tasks that wait for a worker
+	coming  int   // workers that are about to look for a task
+	crowd   crowd
+	starts  int64 // of attempts and repairs
+	ready   workers.Queue[*job, *frame]
+	opened  []int32 // latches that flow has yet to act on
+	flowing bool
+	after   []func() // see later
+	outward bool     // after has user code
+	spawned int      // goroutines in group
 
 	jobs        map[string]*job
 	live        map[RunID]*run

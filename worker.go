@@ -75,10 +75,11 @@ func (s *Scheduler) workOn(c *taskContext, failed *failure) {
 // find returns a worker's next task, or nil if it is to end. own is when it began
 // its last.
 func (s *Scheduler) find(worked bool, own pace) (*taskContext, *receipt) {
-	if needless := worked && s.startsWithin(2*swiftTask, own); s.watching && (needless || !worked) {
-		return nil, nil
-	} else if needless {
-		s.standBy()
+	if !worked || s.starts != own.starts { // it is not the only one at work
+		if s.crowd.watched {
+			return nil, nil
+		}
+		s.gaugeCrowd()
 	}
 	c, saved := s.next()
 	// It lingers before it ends: once, since a caller that follows one Run with another
@@ -102,41 +103,8 @@ func (s *Scheduler) yield(times int) {
 	s.coming--
 }
 
-// pace is a reading of how fast tasks start.
-type pace struct {
-	starts uint64
-	clock  int64
-}
-
-func (s *Scheduler) pace() pace { return pace{s.starts, s.clock} }
-
-const (
-	// swiftTask is the time between starts below which another worker only slows the
-	// rest, since the lock's memory has to travel between their cores. Workers that
-	// are in each other's way take up to twice as long.
-	swiftTask = int64(200 * time.Nanosecond)
-	// shortTask is about how long a new goroutine takes to reach a sleeping core.
-	shortTask = int64(100 * time.Microsecond)
-)
-
-// startsWithin reports whether tasks have started at least every gap since a reading.
-func (s *Scheduler) startsWithin(gap int64, since pace) bool {
-	return int64(s.starts-since.starts)*gap > s.clock-since.clock+gap
-}
-
-// standBy keeps a worker on its way for as long as the others are swift. It yields
-// rather than sleeps, so that the first task that blocks is noticed within
-// microseconds, and under synctest in no time at all.
-func (s *Scheduler) standBy() {
-	s.watching = true
-	for {
-		before := s.pace()
-		if s.yield(64); !s.startsWithin(swiftTask, before) {
-			break
-		}
-	}
-	s.watching = false
-}
+// shortTask is about how long a new goroutine takes to reach a sleeping core.
+const shortTask = int64(100 * time.Microsecond)
 
 // next gives a worker to the task whose turn it is.
 func (s *Scheduler) next() (*taskContext, *receipt) {
