@@ -140,6 +140,20 @@ func TestMessagesLeaveOutParametersAndSecrets(t *testing.T) {
 	assert.Equal(t, `dial postgres://…@db.example.com/app, then Get "https://api.example.com/v1?…": EOF`, m.Run.Failed.List[0].Detail)
 }
 
+func TestURLsAreMaskedWhateverTheirSecretsHold(t *testing.T) {
+	for text, want := range map[string]string{
+		`dial amqp://app:s3/cret@mq:5672/live: EOF`:                           `dial amqp://…@mq:5672/live: EOF`,
+		`parse "amqp://app:s3cret/x@mq": invalid port ":s3cret" after host`:   `parse "amqp://…@mq": invalid port "…" after host`,
+		`dial redis://:s3?cret@cache failed`:                                  `dial redis://… failed`,
+		`Get "https://api.example.com?as=ann@example.com&key=s3cret": EOF`:    `Get "https://…": EOF`,
+		`Get "https://u:p@example.com/v1?as=ann@example.com&key=s3cret": EOF`: `Get "https://…@example.com/v1?…": EOF`,
+		`Get "https://example.com:8443/users/ann@example.com": EOF`:           `Get "https://example.com:8443/users/ann@example.com": EOF`,
+	} {
+		m := messageOf(t, tiered.Job{Name: "etl", Run: failWith(text)})
+		assert.Equal(t, want, m.Run.Failed.List[0].Detail)
+	}
+}
+
 func TestAHugeFailureGivesASmallMessage(t *testing.T) {
 	for tasks, rest := range map[int]string{100: "and 80 more", 1500: "and at least 980 more"} {
 		job := tiered.Job{Name: "wide"}

@@ -152,13 +152,24 @@ func (a *alerts) describe(status tiered.RunStatus) *Run {
 
 // Errors of database drivers and HTTP clients quote the address that they were
 // given, which is where passwords and API keys most often turn up in error text.
-var (
-	urlUser  = regexp.MustCompile(`://[^\s/"]+@`)
-	urlQuery = regexp.MustCompile(`(://[^\s?"]+)\?[^\s"]+`)
-)
+var masks = []struct {
+	pattern *regexp.Regexp
+	with    string
+}{
+	// With a ? and then an @, there is no telling a password from a query.
+	{regexp.MustCompile(`://[^\s/?"]*\?[^\s"]*@[^\s"]*`), "://…"},
+	{regexp.MustCompile(`(://[^\s?"]+)\?[^\s"]+`), "$1?…"},
+	// A password may hold a slash, so a login goes on past one that follows no port.
+	{regexp.MustCompile(`://(?:[^\s/:"\[]*:(?:/|\d*[^\s\d/"])[^\s"]*|[^\s/"]+)@`), "://…@"},
+	// Package url takes the start of such a password for a port, and quotes it.
+	{regexp.MustCompile(`invalid port "[^"]*" after host`), `invalid port "…" after host`},
+}
 
 func redact(s string) string {
-	return urlQuery.ReplaceAllString(urlUser.ReplaceAllString(s, "://…@"), "$1?…")
+	for _, m := range masks {
+		s = m.pattern.ReplaceAllString(s, m.with)
+	}
+	return s
 }
 
 // excerpt makes error text fit to show: redacted, printable and short.
