@@ -66,6 +66,35 @@ func TestTheDigestCoversEachDayOnce(t *testing.T) {
 	})
 }
 
+func TestTheDigestCountsARunThatNeverStartedAsADroppedSlot(t *testing.T) {
+	bubble(t, func(t *testing.T, box *inbox) {
+		cfg := box.config()
+		cfg.Digest = "0 8 * * *"
+		r := start(t, cfg, tiered.Job{
+			Name: "etl", MaxConcurrent: 1,
+			Schedules: []tiered.Schedule{{Cron: "0 2 * * *", MaxLate: time.Minute}},
+			Run: func(ctx context.Context) error {
+				if tiered.Info(ctx).Time.Hour() == 0 {
+					time.Sleep(3 * time.Hour) // past the slot's MaxLate
+				}
+				return nil
+			},
+		})
+		for _, crowded := range []bool{true, true, false, false} {
+			if crowded {
+				_, err := r.Submit(t.Context(), "etl")
+				require.NoError(t, err)
+			}
+			after(24 * time.Hour)
+		}
+		var counts []alert.Counts
+		for _, m := range box.digests() {
+			counts = append(counts, m.Counts)
+		}
+		assert.Equal(t, []alert.Counts{{Runs: 1, Missed: 1}, {Runs: 1, Missed: 1}, {Runs: 1}, {Runs: 1}}, counts)
+	})
+}
+
 func TestTheDigestNamesASenderThatIsDownAndStaysShort(t *testing.T) {
 	bubble(t, func(t *testing.T, box *inbox) {
 		gone := &inbox{refuse: func(alert.Message) error { return tiered.Permanent(assert.AnError) }}
