@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"iter"
 	"slices"
 	"strings"
 
@@ -23,6 +24,25 @@ const marksLegend = "oldest first: . succeeded  F failed  s skipped  c canceled 
 
 func (a *app) jobsCommands() *cobra.Command {
 	return group("jobs", "List jobs and show their plans", a.listJobs(), a.showJob(), a.showGrid())
+}
+
+// ofJob yields a list that was filtered by job. If that is empty because the job is unknown it
+// fails, or a mistyped name would pass for a job with no failures.
+func ofJob[T any](ctx context.Context, c *client.Client, job string, values iter.Seq2[T, error]) iter.Seq2[T, error] {
+	return func(yield func(T, error) bool) {
+		found := false
+		for v, err := range values {
+			if found = true; !yield(v, err) {
+				return
+			}
+		}
+		if found || job == "" {
+			return
+		}
+		if _, err := c.Job(ctx, job); err != nil {
+			yield(*new(T), err)
+		}
+	}
 }
 
 func (a *app) listJobs() *cobra.Command {

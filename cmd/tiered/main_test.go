@@ -129,6 +129,8 @@ func TestMistakesExitWithTwoAndSayWhy(t *testing.T) {
 		"runs wait 7":                      "7",
 		"runs list --limit -1":             "--limit",
 		"runs list --token x":              "unknown flag",
+		"runs list --job ETL":              `did you mean "etl"`,
+		"schedules list --job elt":         `did you mean "etl"`,
 		"schedules add a --job etl":        "cron every delay at",
 		"schedules edit a --every 1h":      `"a"`,
 		"schedules preview --every 5":      "--every",
@@ -143,6 +145,7 @@ func TestMistakesExitWithTwoAndSayWhy(t *testing.T) {
 		assert.Empty(t, out, line)
 	}
 	assert.Empty(t, sh.ok("runs", "list"))
+	assert.Empty(t, sh.ok("runs", "list", "--job", "etl"))
 }
 
 func TestUsersTextCannotActOnTheTerminal(t *testing.T) {

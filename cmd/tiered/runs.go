@@ -112,7 +112,7 @@ func (a *app) listRuns() *cobra.Command {
 		if f.State, f.From, f.To = tiered.State(state), m.parse("from", from), m.parse("to", to); m.err != nil {
 			return m.err
 		}
-		return list(a, c.Runs(ctx, f), limit, "runs", runTable)
+		return list(a, ofJob(ctx, c, f.Job, c.Runs(ctx, f)), limit, "runs", runTable)
 	})
 	cmd.Example = "  tiered runs list --job warehouse --state failed --from -7d"
 	a.jobFlag(cmd, &f.Job, "only this `job`'s")
