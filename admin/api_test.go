@@ -69,6 +69,7 @@ func TestBadInputGetsAProblemThatNamesTheField(t *testing.T) {
 		{"GET runs?job=a&job=b", "", 422, `"job" is given more than once`},
 		{"GET runs?job=%zz", "", 422, "query"},
 		{"GET runs?from=yesterday", "", 422, "from"},
+		{"GET runs?from=2025-03-09T14:30:00+08:00", "", 422, "%2B"},
 		{"GET runs/one", "", 422, "id"},
 		{"GET runs/99", "", 404, "99"},
 		{"GET runs/1/logs", "", 422, "task"},

@@ -68,6 +68,10 @@ func rewordProblem(_ huma.Context, _ string, body any) (any, error) {
 			continue
 		}
 		fault := wire.FieldError{Location: clip(e.Location), Message: clip(e.Message)}
+		if strings.HasPrefix(fault.Location, "query.") && strings.HasPrefix(fault.Message, "invalid date/time") {
+			// huma quotes a Go layout, and an unescaped plus sign arrives as a blank.
+			fault.Message = `write the time like "2025-03-09T14:30:00Z", with %2B for the plus sign of an offset`
+		}
 		if len(faults) < maxFaults && !slices.Contains(out.Errors, fault) {
 			out.Errors, faults = append(out.Errors, fault), append(faults, fault.Error())
 		}
