@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"time"
 
 	"github.com/tiered-go/tiered/internal/sqlstore"
@@ -13,6 +14,9 @@ import (
 // readers is how many reads can run at once, beside the one write.
 const readers = 4
 
+// logLimit is the size to which SQLite cuts its log when it starts that anew.
+const logLimit = 16 << 20
+
 // database implements sqlstore.DB. Each pool is a channel, which serves in order of
 // arrival, so that pruning and commits take turns.
 type database struct {
@@ -20,8 +24,12 @@ type database struct {
 	life                     context.Context
 	end                      context.CancelFunc
 
-	version int64 // of the data, as the watcher last saw it
-	share   share // belongs to whoever has the writer
+	log     string // the path of SQLite's log
+	version int64  // of the data, as the watcher last saw it
+
+	// These belong to whoever has the writer.
+	share   share
+	weighed time.Time // when the log's size was last looked at
 }
 
 func newDatabase(path string) *database {
@@ -33,9 +41,10 @@ func newDatabase(path string) *database {
 		return p
 	}
 	db := &database{
-		writer:  pool(1, "cache_size(-16384)", "journal_size_limit(16777216)"),
+		writer:  pool(1, "cache_size(-16384)", fmt.Sprintf("journal_size_limit(%d)", logLimit)),
 		readers: pool(readers, "query_only(1)"),
 		watcher: pool(1, "query_only(1)"),
+		log:     path + "-wal",
 	}
 	db.life, db.end = context.WithCancel(context.Background())
 	return db
@@ -78,6 +87,7 @@ func (db *database) Read(ctx context.Context, fn func(sqlstore.Tx) error) error 
 // Write implements sqlstore.DB. Only BEGIN IMMEDIATE can meet a lock.
 func (db *database) Write(ctx context.Context, fn func(sqlstore.Tx) error) error {
 	return db.with(ctx, db.writer, func(c *conn) error {
+		db.foldLog(c)
 		began := db.share.wait()
 		if err := c.transact("BEGIN IMMEDIATE", fn); err != nil {
 			return err
@@ -89,6 +99,27 @@ func (db *database) Write(ctx context.Context, fn func(sqlstore.Tx) error) error
 		}
 		return err
 	})
+}
+
+// foldLog lets the next write start a long log anew. SQLite sees to that itself only
+// at a moment when nothing reads, and reads that keep overlapping leave it none.
+func (db *database) foldLog(writer *conn) {
+	if time.Since(db.weighed) < time.Second {
+		return
+	}
+	defer func() { db.weighed = time.Now() }()
+	if info, err := os.Stat(db.log); err != nil || info.Size() <= logLimit {
+		return
+	}
+	for range readers {
+		select {
+		case c := <-db.readers:
+			defer func() { db.readers <- c }()
+		case <-db.life.Done():
+			return
+		}
+	}
+	_ = writer.run("PRAGMA wal_checkpoint(PASSIVE)", nil) // the log stays as it is, and the write may still work
 }
 
 // changed reports whether any connection has committed since the last call. It
