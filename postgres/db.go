@@ -32,6 +32,8 @@ type db struct {
 	closing    context.CancelFunc
 	label      atomic.Pointer[string] // the node's name, by which others find its transactions
 	statements sync.Map               // statement → its text for this schema
+	// broke is when the connection of a write last broke, until sweep has seen to it.
+	broke atomic.Pointer[time.Time]
 }
 
 const (
@@ -105,11 +107,15 @@ func (d *db) Write(ctx context.Context, fn func(sqlstore.Tx) error) error {
 }
 
 func (d *db) write(ctx context.Context, pool *pgxpool.Pool, fn func(*tx) error) error {
-	sent, err := d.begin(ctx, pool, "BEGIN ISOLATION LEVEL READ COMMITTED", "force_generic_plan").run(fn)
+	t := d.begin(ctx, pool, "BEGIN ISOLATION LEVEL READ COMMITTED", "force_generic_plan")
+	sent, err := t.run(fn)
 	if err == nil {
 		return nil
 	}
 	pgErr, _ := errors.AsType[*pgconn.PgError](err)
+	if t.broken && pgErr == nil {
+		d.broke.Store(new(time.Now()))
+	}
 	answered := pgErr != nil && pgErr.SeverityUnlocalized == "ERROR"
 	switch {
 	case answered && (strings.HasPrefix(pgErr.Code, "22") || strings.HasPrefix(pgErr.Code, "54")): // bad data, too large

@@ -18,8 +18,10 @@ type link struct {
 	// Traps, each sprung once by the first request that contains its text.
 	before atomic.Pointer[trap] // runs before the request is passed on
 	lose   atomic.Pointer[trap] // the request is passed on, and its answer lost
+	strand atomic.Pointer[trap] // the node's end is closed, and the database never hears of it
 
 	requests atomic.Int64
+	done     <-chan struct{} // closed as the test ends
 
 	mu     sync.Mutex
 	mended *sync.Cond
@@ -54,7 +56,7 @@ func newLink(t testing.TB, dbURL string) *link {
 	query.Set("sslmode", "disable") // traps read the requests
 	u.Host, u.RawQuery = listener.Addr().String(), query.Encode()
 
-	l := &link{url: u.String()}
+	l := &link{url: u.String(), done: t.Context().Done()}
 	l.mended = sync.NewCond(&l.mu)
 	t.Cleanup(func() {
 		l.set(false)
@@ -102,6 +104,11 @@ func (l *link) serve(node net.Conn, target string) {
 	l.carry(db, node, func(request []byte) bool {
 		l.requests.Add(1)
 		spring(&l.before, request)
+		if spring(&l.strand, request) {
+			_ = node.Close()
+			<-l.done
+			return false
+		}
 		if spring(&l.lose, request) {
 			deaf.Store(true)
 		}

@@ -210,6 +210,7 @@ func (s *session) watch() {
 	var last sight
 	for sleep(s.ctx, s.db.surveyEvery(), s.look) {
 		s.report(s.survey(&last))
+		s.report(s.sweep(s.lease.Load()))
 		sleep(s.ctx, 5*time.Millisecond, nil) // a stream of news costs a bounded number of surveys
 	}
 }

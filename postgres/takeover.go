@@ -37,6 +37,26 @@ func (s *session) evict(ctx context.Context, names []string) error {
 	})
 }
 
+// sweep ends what is left of this node's writes whose connection broke. The server
+// may not have noticed, and while the lease holds no other node evicts them. Behind a
+// pooler they have no process ID that we know, so any write as old goes too, and is
+// tried again.
+func (s *session) sweep(l *lease) error {
+	broke := s.db.broke.Load()
+	if broke == nil {
+		return nil
+	}
+	err := s.db.Read(l.ctx, func(t sqlstore.Tx) error {
+		t.Query(`SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = $1 AND usename = current_user
+			AND backend_xid IS NOT NULL AND xact_start < now() - $2::interval`, nil, l.name, time.Since(*broke))
+		return nil
+	})
+	if err == nil {
+		s.db.broke.CompareAndSwap(broke, nil)
+	}
+	return err
+}
+
 // mayTakeOver reports whether an expired lease says anything about its node: what
 // kept this node from the database a moment ago may have kept the others too.
 func (s *session) mayTakeOver() bool {

@@ -216,6 +216,20 @@ func TestANodeCutOffInTheMiddleOfAMessageBlocksNobodyForGood(t *testing.T) {
 	assert.Equal(t, nameOf(t, s), status(t, s, id).Node)
 }
 
+// The node keeps its lease, so no takeover will end what is left of that connection.
+func TestOneConnectionLostInTheMiddleOfAMessageBlocksNobodyForGood(t *testing.T) {
+	c, l := newCluster(t).linked()
+	var calls atomic.Int32
+	s := c.started(tiered.Job{Name: "etl", Run: func(ctx context.Context) error {
+		calls.Add(1)
+		return tiered.SetResult(ctx, strings.Repeat("x", 200_000)+"fatal fatal")
+	}})
+	l.strand.Store(&trap{"fatal", func() {}})
+	wait(t, s, submit(t, s, "etl"))
+	assert.Nil(t, l.strand.Load())
+	assert.EqualValues(t, 1, calls.Load())
+}
+
 func TestACommitWhoseAnswerIsLostTakesEffectOnce(t *testing.T) {
 	c, l := newCluster(t).linked()
 	var calls atomic.Int32

@@ -26,6 +26,8 @@ type tx struct {
 	batch *pgx.Batch
 	err   error
 
+	broken bool // the connection was lost
+
 	hung *time.Timer // cancels ctx
 	size int         // bytes of the queued values, roughly
 
@@ -108,6 +110,7 @@ func (t *tx) release() {
 	if c := t.conn.Conn(); !c.IsClosed() && c.PgConn().TxStatus() != 'I' {
 		_, _ = c.Exec(t.ctx, "ROLLBACK") // if this fails, the pool closes the connection
 	}
+	t.broken = t.conn.Conn().IsClosed()
 	t.conn.Release()
 }
 
