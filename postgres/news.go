@@ -186,7 +186,7 @@ var survey = `WITH RECURSIVE heads (queue, priority, at) AS (
 	UNION ALL SELECT 'inbox', job, 0 FROM inbox WHERE job IS NOT NULL
 	UNION ALL SELECT DISTINCT 'held', job COLLATE "default", 0 FROM tiered_run WHERE ` + sqlstore.IsHeld + ` AND node = $1
 	UNION ALL SELECT 'canceled', '', id FROM tiered_run WHERE ` + sqlstore.IsCanceling + ` AND node = $1
-	UNION ALL SELECT CASE phase WHEN 'dead' THEN 'dead' ELSE 'expired' END, name, 0
+	UNION ALL SELECT CASE WHEN ` + expired + ` THEN 'expired' ELSE 'dead' END, name, 0
 		FROM tiered_node WHERE phase IN ('live', 'dead') AND (phase = 'dead' OR ` + expired + `)
 	UNION ALL SELECT 'edit', schedule, 0 FROM tiered_edit WHERE editor <> $2
 		AND xid >= pg_snapshot_xmin($4::text::pg_snapshot) AND NOT pg_visible_in_snapshot(xid, $4::text::pg_snapshot)`

@@ -199,6 +199,11 @@ func TestADeadNodesPoolSlotsAreFreed(t *testing.T) {
 }
 
 func TestANodeCutOffInTheMiddleOfAMessageBlocksNobodyForGood(t *testing.T) {
+	t.Run("found expired", func(t *testing.T) { cutInAMessage(t, false) })
+	t.Run("marked dead by a node that got no further", func(t *testing.T) { cutInAMessage(t, true) })
+}
+
+func cutInAMessage(t *testing.T, dead bool) {
 	c := newCluster(t)
 	g := newGate()
 	// The result is sent when the job is locked, and is long enough for the database
@@ -210,7 +215,13 @@ func TestANodeCutOffInTheMiddleOfAMessageBlocksNobodyForGood(t *testing.T) {
 	id := submit(t, dying, "etl")
 	receive(t, g.entered)
 	s := c.started(tiered.Job{Name: "etl", Run: nothing})
-	l.before.Store(&trap{"fatal", l.cut})
+	pool, name := pgtest.Pool(t, c.url), nameOf(t, dying)
+	l.before.Store(&trap{"fatal", func() {
+		if l.cut(); dead {
+			_, err := pool.Exec(t.Context(), `UPDATE tiered.tiered_node SET phase = 'dead' WHERE name = $1`, name)
+			assert.NoError(t, err)
+		}
+	}})
 	g.open()
 	wait(t, s, id)
 	assert.Equal(t, nameOf(t, s), status(t, s, id).Node)
