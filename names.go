@@ -11,29 +11,33 @@ import (
 var nameSeed = maphash.MakeSeed()
 
 // indexNames makes room for enter, with the table at most half full.
-func (p *plan) indexNames() { p.names = make([]int32, 2<<bits.Len(uint(len(p.shapes)))) }
+func (p *plan) indexNames() { p.names = make([]uint32, 2<<bits.Len(uint(len(p.shapes)))) }
 
-// place returns where the table has the name, or would. It holds indices plus one.
-func (p *plan) place(name string) *int32 {
-	mask := uint64(len(p.names) - 1)
-	for at := maphash.String(nameSeed, name); ; at++ {
-		if slot := &p.names[at&mask]; *slot == 0 || p.shapes[*slot-1].name == name {
-			return slot
+// place returns where the table has the name, or would, and the name's tag. An entry
+// is an index plus one, under a tag of hash bits that spares most comparisons: in a
+// large plan each would miss the cache twice.
+func (p *plan) place(name string) (entry *uint32, tag uint32) {
+	hash, mask := maphash.String(nameSeed, name), uint32(len(p.names)-1)
+	tag = uint32(hash>>32) &^ mask
+	for at := uint32(hash); ; at++ {
+		entry = &p.names[at&mask]
+		if *entry == 0 || *entry&^mask == tag && p.shapes[*entry&mask-1].name == name {
+			return entry, tag
 		}
 	}
 }
 
 // enter indexes a task, and reports whether its name was free.
 func (p *plan) enter(i int32) bool {
-	slot := p.place(p.shapes[i].name)
-	free := *slot == 0
-	*slot = i + 1
+	entry, tag := p.place(p.shapes[i].name)
+	free := *entry == 0
+	*entry = tag | uint32(i+1)
 	return free
 }
 
 func (p *plan) find(name string) (i int32, ok bool) {
-	i = *p.place(name) - 1
-	return i, i >= 0
+	entry, tag := p.place(name)
+	return int32(*entry&^tag) - 1, *entry != 0
 }
 
 func (p *plan) allNames() []string {

@@ -22,8 +22,8 @@ type plan struct {
 	roots   []int32 // the gates that wait for nothing
 
 	// Set by validation.
-	names  []int32 // see names.go
-	pooled bool    // some task has a pool; most plans are spared the look
+	names  []uint32 // see names.go
+	pooled bool     // some task has a pool; most plans are spared the look
 }
 
 // shape is what order and history need to know of a task.
