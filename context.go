@@ -67,6 +67,9 @@ func (s *Scheduler) callerOf(ctx context.Context) *taskContext {
 func (c *taskContext) ref() taskRef  { return taskRef{c.frame, c.i} }
 func (c *taskContext) repairs() bool { return c.attempt < 0 }
 
+// attemptNumber returns the attempt's number or, in a repair, that of the one to repair.
+func (c *taskContext) attemptNumber() int32 { return max(c.attempt, -c.attempt) }
+
 // running reports whether the attempt has not ended. It needs mu.
 func (c *taskContext) running() bool {
 	a := c.live.Load()
@@ -181,7 +184,7 @@ func Info(ctx context.Context) TaskInfo {
 	t, root, record := &c.plan.shapes[c.i], c.ref().root(), c.run.record
 	return TaskInfo{
 		RunID: c.run.id, Job: record.Job, Task: c.path(c.i), Group: t.group, Schedule: record.Schedule,
-		Tier: t.tier, Attempt: int(max(c.attempt, -c.attempt)), Time: c.run.s.logicalTime(record),
+		Tier: t.tier, Attempt: int(c.attemptNumber()), Time: c.run.s.logicalTime(record),
 		Root: root.plan.shapes[root.i].name, Forked: c.parent != nil, Outcome: Outcome(originOf(record).On),
 	}
 }

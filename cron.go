@@ -4,6 +4,7 @@ import (
 	"container/heap"
 	"context"
 	"errors"
+	"log/slog"
 	"math"
 	"slices"
 	"time"
@@ -388,7 +389,7 @@ func (s *Scheduler) fired(e *entry) {
 func (s *Scheduler) reportMissed(sc *store.Schedule, n int64) {
 	if n > 0 {
 		s.emitSchedule(SlotsMissed, sc, n)
-		s.logLater(levelWarn, "slots dropped", "schedule", sc.Name, "job", sc.Job, "slots", n)
+		s.logLater(slog.LevelWarn, "slots dropped", "schedule", sc.Name, "job", sc.Job, "slots", n)
 	}
 }
 

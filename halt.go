@@ -5,6 +5,7 @@ package tiered
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"time"
 
 	"github.com/tiered-go/tiered/internal/store"
@@ -32,16 +33,12 @@ func (h *halt) applies(d *store.Detail) bool {
 // heed halts a frame whose caller has gone, or whose run is canceled. The caller's
 // own goroutine does the same, but may be slower than the next task.
 func (s *Scheduler) heed(f *frame) {
-	if f.gone != nil {
-		select {
-		case <-f.gone:
-			if f.parent == nil {
-				s.cancelRun(f.run, context.Cause(f.run.caller))
-			} else {
-				s.haltFrame(f, forkCanceled)
-			}
-		default:
-		}
+	switch {
+	case f.gone == nil || !isClosed(f.gone):
+	case f.parent == nil:
+		s.cancelRun(f.run, context.Cause(f.run.caller))
+	default:
+		s.haltFrame(f, forkCanceled)
 	}
 }
 
@@ -160,7 +157,7 @@ func (s *Scheduler) cutOff(r *run, cause error) {
 func (s *Scheduler) lose(r *run, cause error) {
 	if !r.lost && s.live[r.id] == r {
 		r.lost, r.closing = true, false
-		s.logLater(levelWarn, "run taken from this node", "job", r.job.Name, "run", r.id, "error", cause)
+		s.logLater(slog.LevelWarn, "run taken from this node", "job", r.job.Name, "run", r.id, "error", cause)
 		s.cutOff(r, cause)
 	}
 }

@@ -2,6 +2,7 @@ package tiered
 
 import (
 	"errors"
+	"log/slog"
 	"time"
 
 	"github.com/tiered-go/tiered/internal/store"
@@ -81,7 +82,7 @@ func (s *Scheduler) markLate(record *store.Run) (*entry, error) {
 
 func (s *Scheduler) reportLate(record *store.Run, state store.State) {
 	s.emitRun(RunLate, record, state, "")
-	s.logLater(levelWarn, "run is late", "job", record.Job, "run", RunID(record.ID), "due", s.timeOf(record.Due))
+	s.logLater(slog.LevelWarn, "run is late", "job", record.Job, "run", RunID(record.ID), "due", s.timeOf(record.Due))
 }
 
 // ignoreClosed is for background work, which has nothing to try again once the

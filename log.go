@@ -41,7 +41,7 @@ func Logger(ctx context.Context) *slog.Logger {
 
 // tags returns arguments for slog.
 func (c *taskContext) tags() []any {
-	return []any{"job", c.run.job.Name, "run", int64(c.run.id), "task", c.path(c.i), "attempt", int(max(c.attempt, -c.attempt))}
+	return []any{"job", c.run.job.Name, "run", int64(c.run.id), "task", c.path(c.i), "attempt", int(c.attemptNumber())}
 }
 
 func attributesOnly(groups []string, a slog.Attr) slog.Attr {
@@ -94,7 +94,7 @@ func (k *keeper) Handle(ctx context.Context, r slog.Record) error {
 	}
 	defer s.unlock()
 	d := c.edit(c.i)
-	d.Logs = append(d.Logs, store.LogLine{Time: c.run.now(), Attempt: max(c.attempt, -c.attempt), Level: int(r.Level), Text: text})
+	d.Logs = append(d.Logs, store.LogLine{Time: c.run.now(), Attempt: c.attemptNumber(), Level: int(r.Level), Text: text})
 	first, size := len(d.Logs), 0
 	for first > 0 && len(d.Logs)-first < keptLines && size+len(d.Logs[first-1].Text) <= keptLogBytes {
 		first--

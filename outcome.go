@@ -12,11 +12,8 @@ import (
 	"github.com/tiered-go/tiered/internal/store"
 )
 
-const (
-	levelWarn = slog.LevelWarn
-	// failuresInText is how many of a run's failures its error spells out.
-	failuresInText = 20
-)
+// failuresInText is how many of a run's failures its error spells out.
+const failuresInText = 20
 
 // conclude ends a run whose tasks have all ended.
 func (s *Scheduler) conclude(r *run) {

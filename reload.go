@@ -4,6 +4,7 @@ package tiered
 
 import (
 	"context"
+	"log/slog"
 	"maps"
 	"slices"
 
@@ -71,7 +72,7 @@ func (s *Scheduler) reload(ctx context.Context, names []string) error {
 		switch sc := s.schedules.byName[record.Name]; {
 		case err != nil:
 			s.untrack(record.Name)
-			s.logLater(levelWarn, "this node cannot fire a stored schedule", "schedule", record.Name, "error", err)
+			s.logLater(slog.LevelWarn, "this node cannot fire a stored schedule", "schedule", record.Name, "error", err)
 		case sc == nil || sc.place == 0 || sc.Version != record.Version || sc.Run != record.Run:
 			s.track(fresh)
 		}

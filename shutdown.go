@@ -119,23 +119,22 @@ func (s *Scheduler) force() (names []string) {
 // forced, a due run that Run waits for is left to finish.
 func (s *Scheduler) cancelQueued(all bool) (n int) {
 	s.flush()
-	for f := (store.Filter{State: store.Waiting, Limit: pageSize}); ; {
-		page, _ := s.store.Runs(s.background, f) // memory neither blocks nor fails
-		for i := range page {
-			record := &page[i]
-			if record.NotBefore > s.now() || all && (s.forced || !record.Held) {
-				n++
-				s.logLater(slog.LevelWarn, "run canceled by shutdown before it started",
-					"job", record.Job, "run", RunID(record.ID), "due", time.Unix(0, record.Due))
-				_, rows, _ := s.store.Run(s.background, record.ID, true)
-				s.enqueue(s.cancellation(record, rows, ErrShutdown))
+	for record, err := range s.records(s.background, store.Filter{State: store.Waiting}) {
+		if err != nil { // memory neither blocks nor fails
+			break
+		}
+		if record.NotBefore > s.now() || all && (s.forced || !record.Held) {
+			s.logLater(slog.LevelWarn, "run canceled by shutdown before it started",
+				"job", record.Job, "run", RunID(record.ID), "due", time.Unix(0, record.Due))
+			_, rows, _ := s.store.Run(s.background, record.ID, true)
+			s.enqueue(s.cancellation(record, rows, ErrShutdown))
+			if n++; n%pageSize == 0 { // or a long queue is held twice over
+				s.flush()
 			}
 		}
-		if s.flush(); len(page) < f.Limit { // a page at a time, or a long queue is held twice over
-			return n
-		}
-		f.Before = page[len(page)-1].ID
 	}
+	s.flush()
+	return n
 }
 
 // checkIdle stops a draining scheduler once it has nothing left to do.

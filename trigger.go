@@ -3,6 +3,7 @@ package tiered
 import (
 	"context"
 	"encoding/json"
+	"log/slog"
 	"slices"
 	"time"
 
@@ -58,7 +59,7 @@ func (x triggerIndex) add(job string, triggers []Trigger) {
 func (s *Scheduler) warnOfUnknownSources() {
 	for source, listeners := range s.triggers {
 		if source != "" && s.jobs[source] == nil && s.catalog.jobs[source] == nil {
-			s.logLater(levelWarn, "a trigger's Source is not a registered job"+didYouMean(source, s.jobNames()),
+			s.logLater(slog.LevelWarn, "a trigger's Source is not a registered job"+didYouMean(source, s.jobNames()),
 				"job", listeners[0].job, "source", source)
 		}
 	}
@@ -125,7 +126,7 @@ func (s *Scheduler) trigger(e *entry, record *store.Run, trace string, happened 
 	}
 	from := originOf(record)
 	if from.Depth+1 >= maxChain {
-		s.logLater(levelWarn, "a chain of triggers was stopped at its limit", "job", record.Job, "run", RunID(record.ID), "limit", maxChain)
+		s.logLater(slog.LevelWarn, "a chain of triggers was stopped at its limit", "job", record.Job, "run", RunID(record.ID), "limit", maxChain)
 		return
 	}
 	cause := encodeCause(status())
